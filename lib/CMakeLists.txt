@@ -1,0 +1,66 @@
+# libgpulog: all that a program needs to produce records. This directory builds on its own.
+cmake_minimum_required(VERSION 3.24)
+project(libgpulog VERSION 0.1.0 LANGUAGES C CXX)
+set(GPULOG_VERSION ${PROJECT_VERSION} CACHE INTERNAL "")
+
+include(cmake/Toolchain.cmake)
+find_package(Threads REQUIRED)
+find_package(fmt 9 REQUIRED)
+
+# What the library and the daemon share.
+add_library(gpulog_core STATIC
+  src/transport/cuda_driver.cpp src/transport/launcher.cpp src/transport/protocol.cpp
+  src/transport/shared_memory.cpp src/transport/socket.cpp
+  src/reader/accounts.cpp src/reader/drain.cpp src/reader/event_source.cpp src/reader/feed.cpp src/reader/record.cpp
+  src/reader/ring.cpp src/reader/segment_view.cpp src/reader/site.cpp src/reader/site_book.cpp src/reader/source.cpp
+  src/reader/step_source.cpp src/reader/utf8.cpp src/reader/wait_watch.cpp src/reader/step_watch.cpp
+  src/sinks/collector.cpp src/sinks/json_format.cpp src/sinks/line_sink.cpp src/reader/message.cpp src/sinks/output.cpp src/sinks/notice.cpp
+  src/sinks/series.cpp src/sinks/series_sink.cpp src/sinks/series_table.cpp src/sinks/summary.cpp
+  src/sinks/text_format.cpp src/reader/value_text.cpp)
+gpulog_configure(gpulog_core)
+target_include_directories(gpulog_core PUBLIC include src)
+target_compile_definitions(gpulog_core PUBLIC GPULOG_VERSION="${GPULOG_VERSION}")
+target_link_libraries(gpulog_core PUBLIC fmt::fmt-header-only Threads::Threads ${CMAKE_DL_LIBS})
+
+add_library(gpulog SHARED
+  src/producer/c_api.cpp src/producer/control_thread.cpp src/producer/event_ring.cpp src/producer/fork.cpp
+  src/producer/gpu.cpp src/producer/link.cpp src/producer/local_reader.cpp src/producer/modules.cpp
+ src/producer/segment.cpp src/producer/session_core.cpp src/producer/sessions.cpp
+  src/producer/settings.cpp src/producer/step_plan.cpp src/producer/step_ring.cpp src/producer/writer_side.cpp src/producer/dynamic_sites.cpp src/producer/timing.cpp)
+add_library(gpulog::gpulog ALIAS gpulog)
+gpulog_configure(gpulog)
+target_include_directories(gpulog PUBLIC $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include>)
+target_compile_features(gpulog INTERFACE cxx_std_17)
+target_link_libraries(gpulog PRIVATE gpulog_core)
+# It is never unloaded, because its threads and its exit handler outlive whoever loaded it.
+target_link_options(gpulog PRIVATE
+  LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/cmake/exports.map LINKER:-z,nodelete LINKER:--gc-sections)
+set_target_properties(gpulog PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR})
+
+if(GPULOG_WITH_CUDA)
+  gpulog_embed_kernels(gpulog src/producer/kernels.cu src/producer/gpu.cpp)
+  find_path(GPULOG_NVTX_DIR nvtx3/nvToolsExt.h HINTS ${GPULOG_CUDA_ROOT} PATH_SUFFIXES include targets/x86_64-linux/include)
+  if(GPULOG_NVTX_DIR)
+    target_include_directories(gpulog SYSTEM PRIVATE ${GPULOG_NVTX_DIR})
+    target_compile_definitions(gpulog PRIVATE GPULOG_HAS_NVTX)
+  endif()
+endif()
+
+if(GPULOG_BUILD_TOOLS AND GPULOG_WITH_CUDA)
+  find_path(GPULOG_CUPTI_DIR cupti.h HINTS ${GPULOG_CUDA_ROOT} PATH_SUFFIXES include extras/CUPTI/include)
+  find_library(GPULOG_CUPTI cupti HINTS ${GPULOG_CUDA_ROOT} PATH_SUFFIXES lib64 lib extras/CUPTI/lib64)
+  if(GPULOG_CUPTI_DIR AND GPULOG_CUPTI)
+    add_library(gpulog-inject MODULE src/inject/inject.cpp src/inject/kernel_names.cpp)
+    gpulog_configure(gpulog-inject)
+    set_target_properties(gpulog-inject PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${CMAKE_BINARY_DIR}/lib/gpulog)
+    target_include_directories(gpulog-inject PRIVATE src)
+    target_include_directories(gpulog-inject SYSTEM PRIVATE ${GPULOG_CUPTI_DIR} ${GPULOG_CUDA_ROOT}/include)
+    target_link_libraries(gpulog-inject PRIVATE gpulog::gpulog ${GPULOG_CUPTI})
+  else()
+    message(STATUS "gpulog: no CUPTI, so no `gpulog run --kernels`")
+  endif()
+endif()
+
+if(GPULOG_BUILD_TOOLS)
+  add_subdirectory(examples)
+endif()

@@ -1,0 +1,7 @@
+add_executable(gpulog-demo demo/main.cpp demo/on_host.cpp)
+gpulog_configure(gpulog-demo)
+target_link_libraries(gpulog-demo PRIVATE gpulog::gpulog Threads::Threads)
+if(GPULOG_WITH_CUDA)
+  target_sources(gpulog-demo PRIVATE demo/on_gpu.cu)
+  target_compile_definitions(gpulog-demo PRIVATE DEMO_HAS_KERNELS)
+endif()

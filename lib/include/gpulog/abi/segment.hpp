@@ -1,0 +1,122 @@
+// A segment is one block of shared host memory that holds one ring and all that a reader needs to resume it.
+// Everything is little-endian. Separately built programs share these bytes: moving a field needs a new kSegmentVersion.
+#pragma once
+
+#include "gpulog/abi/base.hpp"
+
+namespace gpulog::abi {
+
+inline constexpr u64 kSegmentMagic = 0x00676f6c75706700;  // "\0gpulog\0"
+inline constexpr u32 kSegmentVersion = 1;
+inline constexpr u32 kSlotBytes = 64;
+inline constexpr u32 kSlotWords = kSlotBytes / 4;
+inline constexpr u32 kMaxSlots = 1U << 24;
+inline constexpr u32 kLabelBytes = 3072;
+inline constexpr u64 kPageBytes = 4096;
+
+enum SourceKind : u8 { kStepSource = 1, kEventSource = 2 };
+
+/// Written by the producer before it shares the segment, and never again.
+struct Description {
+  u64 magic;
+  u32 version;
+  u32 kind;  ///< A SourceKind.
+  u64 session;
+  u32 ring;  ///< Numbers the session's segments.
+  u32 pid;   ///< As the producer sees it, which in a container is not as the daemon would.
+  u32 slots;
+  u32 catalog_bytes;
+  u32 cells;       ///< How many totals there is room for.
+  u32 line_every;  ///< Step records become lines in every Nth step.
+  u32 records_per_step;
+  u32 types_per_kernel;
+  u32 step_magic;
+  u32 on_gpu;  ///< Whether kernels write it, or host threads.
+  u64 first_step;
+  u32 wait_slots;  ///< How many open waits there is room for.
+  u32 unused;
+  char labels[kLabelBytes];  ///< Name, NUL, value, NUL, and so on; an empty name ends the list.
+};
+
+enum StatusFlag : u8 {
+  kClosed = 1,     ///< The producer has finished with this ring.
+  kFaulted = 2,    ///< Its CUDA context is dead: no writer will finish, and the totals are lower bounds.
+  kOwnCounter = 4  ///< The program holds the step counter's address, so steps may advance without a tick.
+};
+
+/// Kept current by the producer's library.
+struct alignas(64) Status {
+  u64 owner;            ///< Who may read: 0 for the library, or the token of a connection to a daemon.
+  u64 flags;            ///< StatusFlag bits.
+  u64 clock_offset_ns;  ///< The writers' clock plus this, modulo 2^64, is Unix time.
+  u64 claimed;          ///< A recent value of the ticket counter, or of the step counter.
+  u64 totals_version;   ///< Changes after the totals have been refreshed.
+  u64 open_waits;       ///< How many of the wait slots are in use.
+  u64 flush_requested;  ///< Answered by Progress::flush_done.
+};
+
+/// Written by the reader alone.
+struct alignas(64) Progress {
+  u64 cursor;  ///< The first ticket, or step, whose slots are not yet released.
+  u64 flush_done;
+  u64 own_lines;  ///< How many negative sequence numbers have been handed out.
+  u64 seq_shift;  ///< Added to a step's number before it becomes a sequence number; grows when steps go backwards.
+};
+
+/// Written by the tick with one 16-byte store. Both words are zero until the first tick.
+struct alignas(64) StepHead {
+  u64 announced;  ///< The newest step. Every earlier one is complete.
+  u64 granted;    ///< The newest step whose writers may have started: behind `announced` while the tick waits.
+};
+
+struct Header {
+  Description description;
+  Status status;
+  Progress progress;
+  StepHead head;
+};
+static_assert(sizeof(Description) == 80 + kLabelBytes && sizeof(Header) == 3392);
+
+/// Totals are 64-bit cells that writers add to. These come first; sites claim the rest.
+enum Total : u8 {
+  kDropped,
+  kWaitedNs,
+  kReplaced,
+  kTruncated,
+  kBadId,
+  kWrongSide,
+  kUncounted,
+  kUntimed,
+  kFaults,
+  kFixedTotals = 16
+};
+
+/// Where the parts of a segment start, in bytes. Readers derive this, so no offset has to be trusted.
+struct Layout {
+  u64 totals;     ///< `cells` words, written by the producer.
+  u64 accounted;  ///< `cells` words, written by the reader: how much of each total it has reported.
+  u64 catalog;
+  u64 waits;  ///< Event rings: `wait_slots` of Wait, written by the producer.
+  u64 ticks;  ///< Step rings: a power of two of 16-byte Tick entries, indexed by step.
+  u64 tick_count;
+  u64 delivered;  ///< Step rings: two words for each record of a step, written by the reader.
+  u64 slots;
+  u64 bytes;
+};
+
+GPULOG_HD constexpr Layout layout_of(const Description& description) {
+  const u64 per_step = description.kind == kStepSource ? description.records_per_step : 0;
+  Layout layout{};
+  layout.totals = kPageBytes;
+  layout.accounted = layout.totals + round_up<u64>(description.cells * 8ULL, kSlotBytes);
+  layout.catalog = layout.accounted + round_up<u64>(description.cells * 8ULL, kSlotBytes);
+  layout.waits = layout.catalog + round_up<u64>(description.catalog_bytes, kSlotBytes);
+  layout.ticks = layout.waits + u64{description.wait_slots} * kSlotBytes;
+  layout.tick_count = per_step == 0 ? 0 : power_of_two_from(description.slots / per_step);
+  layout.delivered = layout.ticks + layout.tick_count * 16;
+  layout.slots = round_up(layout.delivered + per_step * 16, kPageBytes);
+  layout.bytes = layout.slots + u64{description.slots} * kSlotBytes;
+  return layout;
+}
+
+}  // namespace gpulog::abi

@@ -1,0 +1,50 @@
+// How a call site finds its session without a kernel argument.
+//
+// Each nvcc source file gets a handle in constant memory, where testing it costs next to nothing, and tells the library
+// how to ask the file's own CUDA runtime for its address. All of this has internal linkage: the linker must not merge
+// one file's locator with another's.
+#pragma once
+
+#include "gpulog/device/platform.hpp"
+
+// NOLINTBEGIN(misc-anonymous-namespace-in-header, misc-use-anonymous-namespace, bugprone-dynamic-static-initializers)
+namespace gpulog::detail {
+
+#ifdef __CUDACC__
+static __constant__ abi::Handle device_handle;
+
+#ifndef __CUDACC_RTC__
+static void* locate_device_handle() {
+  const cudaError_t pending = cudaPeekAtLastError();
+  void* address = nullptr;
+  if (cudaGetSymbolAddress(&address, device_handle) == cudaSuccess) return address;
+  if (pending == cudaSuccess) (void)cudaGetLastError();
+  return nullptr;
+}
+
+struct ModuleEntry {
+  explicit ModuleEntry(gpulog_locator locator) noexcept : locate{locator} {
+    gpulog_module_add(locate, abi::kControlVersion);
+  }
+  ModuleEntry(const ModuleEntry&) = delete;
+  ModuleEntry& operator=(const ModuleEntry&) = delete;
+  ~ModuleEntry() { gpulog_module_remove(locate); }
+  gpulog_locator locate;
+};
+static const ModuleEntry kModuleEntry{locate_device_handle};
+#endif
+#endif
+
+/// One member of the handle. The library may change the host's at any time.
+template <class T>
+static GPULOG_INLINE T from_handle(T abi::Handle::* member) {
+#ifdef __CUDA_ARCH__
+  return device_handle.*member;
+#else
+  return __atomic_load_n(&(static_cast<const abi::Handle*>(gpulog_host_handle(abi::kControlVersion))->*member),
+                         __ATOMIC_ACQUIRE);
+#endif
+}
+
+}  // namespace gpulog::detail
+// NOLINTEND(misc-anonymous-namespace-in-header, misc-use-anonymous-namespace, bugprone-dynamic-static-initializers)

@@ -1,0 +1,89 @@
+// The step ring's writer: two loads and four stores, with no atomic and no fence.
+#pragma once
+
+#include "gpulog/device/platform.hpp"
+
+namespace gpulog {
+
+/// What a kernel takes, by value, to write step records. It owns nothing, stays valid until the process exits, and
+/// does nothing if default-constructed.
+///
+/// A step holds one record for each (kernel id, record type). Write it after the step's tick and before the next one.
+class StepView {
+ public:
+  StepView() = default;
+#ifndef __CUDACC_RTC__
+  explicit StepView(const gpulog_step_view& view)
+      : records_{static_cast<u32*>(view.records)},
+        control_{static_cast<abi::StepControl*>(view.control)},
+        totals_{reinterpret_cast<u64*>(view.totals)},
+        slots_{view.slots},
+        records_per_step_{view.records_per_step},
+        types_per_kernel_{view.types_per_kernel},
+        magic_{view.magic},
+        wrong_side_{reinterpret_cast<u64*>(view.wrong_side)} {}
+#endif
+
+  /// Writes up to 12 values, as floats. Any thread may call it; only the first thread of the grid writes.
+  template <class Kernel, class Type, class... Values, class = decltype((static_cast<float>(Values{}), ...))>
+  GPULOG_INLINE void record(Kernel kernel_id, Type record_type, Values... values) const {
+    static_assert(sizeof...(Values) <= abi::kMaxStepValues, "a step record holds at most 12 values");
+    const float payload[sizeof...(Values) + 1] = {static_cast<float>(values)...};
+    record(kernel_id, record_type, &payload[0], sizeof...(Values));
+  }
+
+  template <class Kernel, class Type, u64 kCount>
+  GPULOG_INLINE void record(Kernel kernel_id, Type record_type, const float (&values)[kCount]) const {
+    static_assert(kCount <= abi::kMaxStepValues, "a step record holds at most 12 values");
+    record(kernel_id, record_type, &values[0], kCount);
+  }
+
+  /// Values past the twelfth are left out, and the record is counted as truncated.
+  template <class Kernel, class Type, class Count>
+  GPULOG_INLINE void record(Kernel kernel_id, Type record_type, const float* values, Count count) const {
+    if (records_ == nullptr || !detail::first_in_grid()) return;
+    if (detail::kOnGpu != (wrong_side_ != nullptr)) {  // The step counter is out of this side's reach.
+      if (!detail::kOnGpu) detail::fetch_add(wrong_side_, 1);
+      return;
+    }
+    write(static_cast<u32>(kernel_id), static_cast<u32>(record_type), values, count > 0 ? static_cast<u64>(count) : 0);
+  }
+
+ private:
+  GPULOG_INLINE void write(u32 kernel_id, u32 record_type, const float* values, u64 count) const {
+    const u32 index = kernel_id * types_per_kernel_ + record_type;
+    if ((kernel_id | record_type) > abi::kMaxId || record_type >= types_per_kernel_ || index >= records_per_step_) {
+      detail::fetch_add(&totals_[abi::kBadId], 1);
+      return;
+    }
+    u64* mark = reinterpret_cast<u64*>(control_ + 1) + index;
+    const auto step = static_cast<u32>(detail::load(&control_->counter));
+    const u64 last = detail::load(mark);
+
+    u32 w[abi::kSlotWords] = {magic_, step};
+    GPULOG_UNROLL
+    for (u32 i = 0; i < abi::kMaxStepValues; ++i) w[4 + i] = i < count ? detail::bit_cast<u32>(values[i]) : 0;
+    const u32 words = count < abi::kMaxStepValues ? static_cast<u32>(count) : abi::kMaxStepValues;
+    const u32 earlier = static_cast<u32>(last) == step ? static_cast<u32>(last >> 32) : 0;
+    const u32 repeat = earlier < abi::kMaxRepeat ? earlier : abi::kMaxRepeat;
+    w[2] = kernel_id | record_type << 8 | words << 16 | repeat << 24;
+    w[abi::kStepCheckWord] = abi::step_check(w);
+    detail::store_slot(records_ + u64{abi::step_slot(step, records_per_step_, index, slots_)} * abi::kSlotWords, w);
+
+    detail::store(mark, detail::join(step, repeat + 1));
+    if (earlier > abi::kMaxRepeat) detail::fetch_add(&totals_[abi::kReplaced], 1);
+    if (count > abi::kMaxStepValues) detail::fetch_add(&totals_[abi::kTruncated], 1);
+  }
+
+  // In the order of gpulog_step_view, so that a driver-API launch can pass one of those.
+  u32* records_ = nullptr;
+  abi::StepControl* control_ = nullptr;
+  u64* totals_ = nullptr;
+  u32 slots_ = 0;
+  u32 records_per_step_ = 0;
+  u32 types_per_kernel_ = 0;
+  u32 magic_ = 0;
+  u64* wrong_side_ = nullptr;
+};
+
+}  // namespace gpulog

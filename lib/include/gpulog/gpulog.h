@@ -1,0 +1,169 @@
+/* The C interface of libgpulog. C++ programs include <gpulog/gpulog.hpp>, which wraps it.
+ *
+ * All functions are thread-safe, and accept a null handle as one that does nothing. None sets the CUDA runtime's
+ * last error or disturbs a stream capture, and only gpulog_session_open may wait for the GPU. */
+#pragma once
+
+/* NOLINTBEGIN(modernize-*, performance-enum-size, readability-identifier-naming): this header is C. */
+#include <stddef.h>
+#include <stdint.h>
+
+#define GPULOG_API __attribute__((visibility("default")))
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+struct CUstream_st; /* What cudaStream_t and CUstream point to. */
+
+GPULOG_API const char* gpulog_version(void);
+
+/* Why this thread's last failed call failed. Valid until its next failure. */
+GPULOG_API const char* gpulog_last_error(void);
+
+/* Sessions */
+
+typedef struct gpulog_session gpulog_session;
+
+typedef enum gpulog_on_full { GPULOG_ON_FULL_PATIENT, GPULOG_ON_FULL_WAIT, GPULOG_ON_FULL_DROP } gpulog_on_full;
+
+/* Zero means the default in every member. The environment overrides `on_full` and `ring_bytes`. */
+typedef struct gpulog_session_options {
+  int host_only;     /* Leave the GPU alone, even where there is one. */
+  int collect;       /* Keep the records for gpulog_collect, and never hand them to a daemon. */
+  int on_full;       /* A gpulog_on_full. */
+  size_t ring_bytes; /* Of each event ring: a power of two from 256 KiB to 1 GiB. */
+} gpulog_session_options;
+
+/* Opens a session for the current GPU, or joins the one that it has; without a GPU the session is host-only.
+ * `options` may be null. Returns null only for a bad argument. */
+GPULOG_API gpulog_session* gpulog_session_open(const char* app, const gpulog_session_options* options);
+
+/* The last close delivers what has been written. It does not wait for kernels that are still running. */
+GPULOG_API void gpulog_session_close(gpulog_session* session);
+
+/* Waits until all that has been written is delivered. Returns 0 if the reader stopped making progress first. */
+GPULOG_API int gpulog_session_flush(gpulog_session* session);
+
+/* From 0 (trace) to 4 (error), or 5 for off. Applies to later launches, those of captured graphs included. */
+GPULOG_API void gpulog_session_set_level(gpulog_session* session, int level);
+
+GPULOG_API int gpulog_session_on_gpu(const gpulog_session* session);
+
+/* Step rings */
+
+typedef struct gpulog_step_ring gpulog_step_ring;
+
+typedef struct gpulog_step_declaration {
+  uint32_t kernel_id;   /* 0 to 255. */
+  uint32_t record_type; /* 0 to 255. */
+  const char* kernel;
+  const char* record;
+  const char* const* fields;
+  size_t field_count; /* At most 12. */
+} gpulog_step_declaration;
+
+/* Zero means the default in every member but `first_step`. */
+typedef struct gpulog_step_layout {
+  uint32_t slots; /* A power of two. */
+  uint32_t records_per_step;
+  uint32_t types_per_kernel;
+  uint32_t magic;
+  uint64_t first_step; /* The step that the first tick starts; at least 1. */
+  uint32_t line_every; /* Log every Nth step only. Metrics still see every record. */
+} gpulog_step_layout;
+
+/* What a writer needs; gpulog::StepView wraps it. All zero does nothing. */
+typedef struct gpulog_step_view {
+  void* records;
+  void* control;
+  uint64_t* totals;
+  uint32_t slots;
+  uint32_t records_per_step;
+  uint32_t types_per_kernel;
+  uint32_t magic;
+  uint64_t* wrong_side; /* Null for a host-only ring. */
+} gpulog_step_view;
+
+/* `layout` may be null. Returns null only for a bad declaration or layout. */
+GPULOG_API gpulog_step_ring* gpulog_step_ring_open(gpulog_session* session, const gpulog_step_declaration* declarations,
+                                                   size_t count, const gpulog_step_layout* layout);
+GPULOG_API void gpulog_step_ring_close(gpulog_step_ring* ring);
+
+/* Starts the next step: in stream order on a GPU, where it can be captured, and at once in a host-only session. */
+GPULOG_API void gpulog_step_ring_tick(gpulog_step_ring* ring, struct CUstream_st* stream);
+
+GPULOG_API gpulog_step_view gpulog_step_ring_view(const gpulog_step_ring* ring);
+
+/* Writes a record from the calling thread, in a host-only session. */
+GPULOG_API void gpulog_step_ring_record(gpulog_step_ring* ring, uint32_t kernel_id, uint32_t record_type,
+                                        const float* values, size_t count);
+
+/* The two pointers of a program with its own writer or its own tick. They stay valid until the process exits. */
+GPULOG_API void* gpulog_step_ring_records(gpulog_step_ring* ring);
+GPULOG_API uint32_t* gpulog_step_ring_counter(gpulog_step_ring* ring);
+
+/* Timing, in the session of the current GPU or else the host-only one */
+
+typedef struct gpulog_timer gpulog_timer;
+GPULOG_API gpulog_timer* gpulog_timer_start(const char* name, struct CUstream_st* stream);
+GPULOG_API void gpulog_timer_stop(gpulog_timer* timer);
+
+/* Adds a duration that was measured some other way, to the session that host threads log to. */
+GPULOG_API void gpulog_record_duration(const char* name, uint64_t duration_ns);
+
+/* Flushes, and gives a table of the session's durations, whether a daemon or the library has read them.
+ * The text is valid until the thread's next call. */
+GPULOG_API const char* gpulog_kernel_report(gpulog_session* session);
+
+/* Holds a stream until the release, which returns 0 if the timeout came first. Needs no session. */
+typedef struct gpulog_gate gpulog_gate;
+GPULOG_API gpulog_gate* gpulog_gate_hold(struct CUstream_st* stream, uint64_t timeout_ns);
+GPULOG_API int gpulog_gate_release(gpulog_gate* gate);
+
+/* Collecting, in a session opened with `collect` */
+
+typedef struct gpulog_value {
+  const char* name; /* Empty for a bare placeholder. */
+  char type;        /* A code from gpulog/abi/field_type.hpp. */
+  const char* data; /* The value as the writer held it; for a string, its bytes. */
+  size_t size;
+} gpulog_value;
+
+typedef struct gpulog_record {
+  int64_t time_ns;
+  uint64_t step; /* UINT64_MAX for none. */
+  int level;
+  const char* event; /* Empty, but for gpulog's own records. */
+  const char* file;
+  uint32_t line;
+  const char* function; /* A step record's kernel. */
+  uint32_t dimensions;  /* Of the launch; 0 for a host thread or a step record. */
+  uint32_t block[3];
+  uint32_t thread[3];
+  const char* message;
+  const char* text; /* The whole line, as the library would print it. */
+  const gpulog_value* values;
+  size_t value_count;
+} gpulog_record;
+
+/* Flushes, then calls `visit` for each record since the last call, in order. A record is valid during its visit.
+ * Returns 0 if the session does not collect. */
+GPULOG_API int gpulog_collect(gpulog_session* session, void (*visit)(const gpulog_record*, void*), void* context);
+
+/* Used by the C++ headers */
+
+/* Gives the device address of a source file's handle in the current context, or null. */
+typedef void* (*gpulog_locator)(void);
+GPULOG_API void gpulog_module_add(gpulog_locator locate, uint32_t control_version);
+GPULOG_API void gpulog_module_remove(gpulog_locator locate);
+
+GPULOG_API const void* gpulog_host_handle(uint32_t control_version) __attribute__((const));
+GPULOG_API uint64_t gpulog_host_clock_ns(void);
+GPULOG_API uint32_t gpulog_host_thread_id(void);
+GPULOG_API void gpulog_host_pause(void);
+
+#ifdef __cplusplus
+}
+#endif
+/* NOLINTEND(modernize-*, performance-enum-size, readability-identifier-naming) */

@@ -1,0 +1,56 @@
+#pragma once
+
+#include <algorithm>
+#include <chrono>
+
+#include "gpulog/abi/event_ring.hpp"
+
+namespace gpulog {
+
+using Clock = std::chrono::steady_clock;
+
+inline i64 unix_time_ns() {
+  return std::chrono::nanoseconds{std::chrono::system_clock::now().time_since_epoch()}.count();
+}
+
+/// Turns a writer's clock into Unix time. A small correction is eased in, so that times never run backwards.
+class WriterClock {
+ public:
+  void update(u64 offset_ns, i64 now_ns) {
+    now_ns_ = now_ns;
+    if (offset_ns == target_) return;
+    constexpr i64 kLargestEasedNs = 1'000'000;
+    offset_ += static_cast<u64>(eased(latest_));
+    target_ = offset_ns;
+    start_ = latest_;
+    correction_ = static_cast<i64>(target_ - offset_);
+    if (latest_ == 0 || correction_ > kLargestEasedNs || correction_ < -kLargestEasedNs) {
+      offset_ = target_;
+      correction_ = 0;
+    }
+  }
+
+  /// Only the low abi::kClockBits of `clock_ns` count. The rest are those that bring it nearest to the present.
+  i64 to_unix(u64 clock_ns) {
+    clock_ns &= (1ULL << abi::kClockBits) - 1;
+    latest_ = std::max(latest_, clock_ns);
+    constexpr int kUnknownBits = 64 - abi::kClockBits;
+    const u64 ahead = clock_ns + offset_ + static_cast<u64>(eased(clock_ns)) - static_cast<u64>(now_ns_);
+    return now_ns_ + (static_cast<i64>(ahead << kUnknownBits) >> kUnknownBits);
+  }
+
+ private:
+  [[nodiscard]] i64 eased(u64 clock_ns) const {
+    const i64 allowed = std::max<i64>(static_cast<i64>(clock_ns - start_), 0) / 1024;
+    return std::clamp(correction_, -allowed, allowed);
+  }
+
+  i64 now_ns_ = 0;
+  u64 offset_ = 0;
+  u64 target_ = 0;
+  i64 correction_ = 0;
+  u64 start_ = 0;
+  u64 latest_ = 0;
+};
+
+}  // namespace gpulog

@@ -1,0 +1,111 @@
+#include "reader/feed.hpp"
+
+namespace gpulog {
+namespace {
+
+using namespace std::chrono_literals;
+
+constexpr Clock::duration kActiveInterval = 500us;
+constexpr Clock::duration kIdleInterval = 12ms;
+constexpr Clock::duration kActiveFor = 2s;
+
+}  // namespace
+
+void Feed::Turnstile::wait_for(u32 turn) const {
+  for (u32 current = current_; current != turn; current = current_) current_.wait(current);
+}
+
+void Feed::Turnstile::advance() {
+  ++current_;
+  current_.notify_all();
+}
+
+Feed::Feed(std::unique_ptr<Source> source, std::vector<std::unique_ptr<Sink>> sinks, EndHandler on_end)
+    : source_{std::move(source)}, sinks_{std::move(sinks)}, on_end_{std::move(on_end)} {}
+
+void Feed::end(Ending ending, Obituary obituary) {
+  if (obituary) {
+    const std::scoped_lock lock{polling_};
+    if (!saw_last_) source_->set_obituary(std::move(obituary));
+  }
+  if (ending > ending_) ending_ = ending;
+  hurry();
+}
+
+void Feed::abandon() {
+  saw_last_ = true;
+  sinks_.clear();
+  source_.reset();
+  on_end_ = {};
+}
+
+void Feed::poll(Batch& batch, Clock::time_point now) {
+  source_->poll(batch, now, ending_);
+  const auto prepare = [&] {
+    for (const Site* site : batch.new_sites) {
+      for (const auto& sink : sinks_) sink->prepare(*site);
+    }
+  };
+  try {
+    prepare();
+  } catch (const std::runtime_error& refusal) {
+    // Nothing is committed, so the ring's next reader starts with these records.
+    batch.records.clear();
+    batch.updates.clear();
+    std::erase_if(batch.new_sites, [](const Site* site) { return site->kind != Kind::kEvent; });
+    source_->stop(batch, refusal.what());
+    prepare();
+  }
+}
+
+/// The longer ago the ring had a backlog, the longer the next poll can wait.
+void Feed::schedule(const Batch& batch, Clock::time_point now) {
+  if (!batch.records.empty()) last_records_ = now;
+  if (batch.more) last_backlog_ = now;
+  const bool active = now - last_records_ < kActiveFor || ending_ != Ending::kNone;
+  // Idle rings are all polled at the same moments, so that many of them cost one wake-up.
+  due_ = active ? now + std::min((now - last_backlog_) / 8, kActiveInterval)
+                : now + kIdleInterval - now.time_since_epoch() % kIdleInterval;
+}
+
+void Feed::pass(Workspace& workspace, Clock::time_point now, const std::function<void()>& on_backlog) {
+  Batch& batch = workspace.batch;
+  std::unique_lock lock{polling_, std::try_to_lock};
+  if (!lock || saw_last_) return;
+  poll(batch, now);
+  schedule(batch, now);
+  if (batch.empty()) return;
+  saw_last_ = batch.last;
+  if (saw_last_) due_ = Clock::time_point::max();
+  const u32 turn = next_turn_++;
+  lock.unlock();
+  if (batch.more && batch.records.size() >= Batch::kRecords / 4) on_backlog();
+  deliver(workspace, turn);
+  if (!batch.last) return;
+
+  const std::string failure = source_->failure();
+  if (failure.empty()) {
+    poll(batch, now);  // For the lines that the last batch itself lost.
+    if (!batch.empty()) deliver(workspace, turn + 1);
+  }
+  sinks_.clear();
+  source_.reset();
+  ended_ = true;
+  std::exchange(on_end_, {})(failure);
+}
+
+void Feed::deliver(Workspace& workspace, u32 turn) {
+  const Batch& batch = workspace.batch;
+  workspace.scratch.resize(std::max(workspace.scratch.size(), sinks_.size()));
+  for (std::size_t i = 0; i < sinks_.size(); ++i) sinks_[i]->format(batch, workspace.scratch[i]);
+  consuming_.wait_for(turn);
+  for (std::size_t i = 0; i < sinks_.size(); ++i) sinks_[i]->consume(batch, workspace.scratch[i]);
+  consuming_.advance();
+  for (std::size_t i = 0; i < sinks_.size(); ++i)
+    source_->lose(Loss::kUnwritten, sinks_[i]->finish(workspace.scratch[i]));
+  committing_.wait_for(turn);
+  source_->commit(batch);
+  committing_.advance();
+}
+
+}  // namespace gpulog

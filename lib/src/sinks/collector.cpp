@@ -1,0 +1,95 @@
+#include "sinks/collector.hpp"
+
+#include <span>
+
+namespace gpulog {
+
+class Collector::RingSink final : public Sink {
+ public:
+  RingSink(Collector& collector, const Ring& ring)
+      : collector_{&collector}, ring_{ring.number}, vocabulary_{std::make_shared<Vocabulary>(ring)} {}
+
+  void prepare(const Site& site) override { vocabulary_->text.prepare(vocabulary_->sites.add(site) = site); }
+
+  void consume(const Batch& batch, Scratch& /*scratch*/) override {
+    Batch copy;
+    for (Record record : batch.records) {
+      if (!has_line(record.site->kind)) continue;
+      const std::string_view bytes = batch.payload(record).bytes();
+      record.site = &vocabulary_->sites[*record.site];
+      copy.add(record, bytes.data(), bytes.size());
+    }
+    if (copy.records.empty()) return;
+    const std::scoped_lock lock{collector_->mutex_};
+    Pile& pile = collector_->piles_[ring_];
+    pile.vocabulary = vocabulary_;
+    pile.batches.push_back(std::move(copy));
+  }
+
+ private:
+  Collector* collector_;
+  u32 ring_;
+  std::shared_ptr<Vocabulary> vocabulary_;
+};
+
+std::unique_ptr<Sink> Collector::make_sink(const Ring& ring) { return std::make_unique<RingSink>(*this, ring); }
+
+void Collector::show(const Pile& pile, const std::function<void(const gpulog_record&)>& visit) {
+  const Batch& batch = pile.batches.front();
+  const Record& record = batch.records[pile.next];
+  const Site& site = *record.site;
+  const Payload payload = batch.payload(record);
+  std::vector<gpulog_value> values;
+  for (const Field& field : site.fields) {
+    for (const Value& value : std::span{site.values}.subspan(field.first_value, field.value_count)) {
+      if (!payload.has(value)) break;
+      const std::string_view bytes = value.type.type_class == abi::TypeClass::kString
+                                         ? payload.as_string(value)
+                                         : payload.bytes().substr(value.offset, value.type.bytes);
+      values.push_back({field.name.c_str(), value.type.code, bytes.data(), bytes.size()});
+    }
+  }
+  Buffer text;
+  pile.vocabulary->text.append(text, batch, {&record});
+  text.truncate(text.size() - 1);
+  text.append('\0');
+  const std::size_t message = text.size();
+  pile.vocabulary->text.append_message(text, record, payload);
+  text.append('\0');
+
+  const Place place = Place::of(record.origin);
+  visit({record.time_ns,
+         record.step,
+         static_cast<int>(site.level),
+         site.kind == Kind::kEvent ? site.name.c_str() : "",
+         site.file.c_str(),
+         site.line,
+         site.function.c_str(),
+         place.dimensions,
+         {place.block[0], place.block[1], place.block[2]},
+         {place.thread[0], place.thread[1], place.thread[2]},
+         text.view().data() + message,
+         text.view().data(),
+         values.data(),
+         values.size()});
+}
+
+void Collector::take(const std::function<void(const gpulog_record&)>& visit) {
+  std::map<u32, Pile> piles;
+  {
+    const std::scoped_lock lock{mutex_};
+    piles.swap(piles_);
+  }
+  while (!piles.empty()) {
+    const auto earliest = std::ranges::min_element(
+        piles, {}, [](const auto& entry) { return entry.second.batches.front().records[entry.second.next].time_ns; });
+    Pile& pile = earliest->second;
+    show(pile, visit);
+    if (++pile.next < pile.batches.front().records.size()) continue;
+    pile.next = 0;
+    pile.batches.pop_front();
+    if (pile.batches.empty()) piles.erase(earliest);
+  }
+}
+
+}  // namespace gpulog

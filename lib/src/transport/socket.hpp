@@ -1,0 +1,38 @@
+// Where the daemon's sockets are, and how to reach them safely.
+#pragma once
+
+#include <sys/socket.h>
+#include <sys/un.h>
+
+#include <string>
+#include <vector>
+
+#include "transport/fd.hpp"
+
+namespace gpulog {
+
+inline constexpr const char* kSystemSocket = "/run/gpulog/gpulog.sock";
+inline constexpr const char* kSystemControlSocket = "/run/gpulog-control/gpulog.sock";
+
+/// The value of an environment variable, or the empty string.
+std::string environment(const char* name);
+
+/// The socket of a daemon that this user runs, in a directory that only they should own.
+std::string user_socket();
+
+/// The socket for `status`, `tail` and `level` that belongs to a producers' socket.
+std::string control_socket_of(const std::string& socket);
+
+/// GPULOG_SOCKET if it is set; otherwise the user's own socket, and then the system's.
+std::vector<std::string> socket_candidates();
+
+/// Throws if the path is too long for a socket.
+sockaddr_un address_of(const std::string& path);
+
+ucred peer_of(int socket);
+
+/// Connects a non-blocking socket of the given type, or throws the reason.
+/// At the user's default path, which may lie in /tmp, it accepts only a listener of the same user or of root.
+Fd connect_to(const std::string& path, int type);
+
+}  // namespace gpulog
