@@ -1,0 +1,40 @@
+# gpulogd, and the gpulog tool.
+find_package(Boost 1.81 REQUIRED CONFIG)
+find_package(CLI11 REQUIRED)
+find_package(OpenSSL REQUIRED)
+find_package(PkgConfig REQUIRED)
+find_package(ZLIB REQUIRED)
+find_package(fmt 9 REQUIRED)
+find_package(spdlog REQUIRED)
+find_path(GPULOG_TOML_DIR toml++/toml.h REQUIRED)
+pkg_check_modules(systemd REQUIRED IMPORTED_TARGET libsystemd)
+pkg_check_modules(prometheus REQUIRED IMPORTED_TARGET prometheus-cpp-core)
+
+add_library(gpulog_json STATIC control/json.cpp)
+gpulog_configure(gpulog_json)
+target_link_libraries(gpulog_json PUBLIC Boost::headers)
+
+add_library(gpulog_daemon STATIC
+  attach/pipeline.cpp attach/producer.cpp attach/producers.cpp attach/quotas.cpp
+  config/config.cpp config/rules.cpp config/table_reader.cpp
+  control/control_server.cpp control/status.cpp
+  http/http_server.cpp http/page.cpp
+  logs/log_file.cpp logs/log_router.cpp logs/tail_hub.cpp
+  prometheus/exporter.cpp
+  service/diagnostics.cpp service/fd_store.cpp service/service.cpp service/unix_listener.cpp)
+gpulog_configure(gpulog_daemon)
+target_include_directories(gpulog_daemon PUBLIC . ${GPULOG_TOML_DIR})
+target_compile_definitions(gpulog_daemon PUBLIC SPDLOG_FMT_EXTERNAL SPDLOG_PREVENT_CHILD_FD)
+target_link_libraries(gpulog_daemon PUBLIC
+  gpulog_core gpulog_json OpenSSL::SSL PkgConfig::prometheus PkgConfig::systemd ZLIB::ZLIB)
+
+add_executable(gpulogd main.cpp)
+gpulog_configure(gpulogd)
+target_link_libraries(gpulogd PRIVATE gpulog_daemon CLI11::CLI11)
+
+add_executable(gpulog_tool
+  cli/client.cpp cli/doctor.cpp cli/line_filter.cpp cli/main.cpp cli/programs.cpp cli/run.cpp cli/status.cpp cli/tail.cpp)
+gpulog_configure(gpulog_tool)
+set_target_properties(gpulog_tool PROPERTIES OUTPUT_NAME gpulog)
+target_include_directories(gpulog_tool PRIVATE .)
+target_link_libraries(gpulog_tool PRIVATE gpulog_core gpulog_json CLI11::CLI11)

@@ -1,0 +1,97 @@
+// One session's connection, and the segments that came over it. All of it runs on the daemon's main thread.
+#pragma once
+
+#include <boost/asio/io_context.hpp>
+#include <boost/asio/posix/stream_descriptor.hpp>
+#include <boost/asio/thread_pool.hpp>
+
+#include "attach/pipeline.hpp"
+#include "service/fd_store.hpp"
+#include "transport/protocol.hpp"
+#include "transport/shared_memory.hpp"
+
+namespace gpulog {
+
+class Producer;
+
+/// What all producers share.
+struct AttachContext {
+  boost::asio::io_context& io;
+  Pipeline& pipeline;
+  FdStore& store;
+  /// For calls that may block. The driver has its own, so that a wedged GPU does not hold up anyone else.
+  boost::asio::thread_pool& lookups;
+  boost::asio::thread_pool& driver_calls;
+  bool cuda_ipc = true;
+  bool paused = false;  ///< The daemon is leaving. Feeds end and none starts.
+  std::function<void(Producer&)> on_finished;
+};
+
+class Producer : public std::enable_shared_from_this<Producer> {
+ public:
+  /// Throws OverLimit, having told the peer.
+  Producer(AttachContext& context, Fd socket);
+
+  void start();
+
+  /// Goes on with a connection, and its segments, that an earlier run of the daemon left in the store.
+  void resume(const std::string& stored_name);
+  static constexpr std::string_view kStoredPrefix = "producer-";
+
+  /// Ends all feeds at their present place. Unless the context is paused, they start again with the present settings.
+  void restart_feeds();
+
+  bool set_level(Level level) { return send(Message::make(MessageType::kLevel, 0, static_cast<u64>(level))); }
+
+  [[nodiscard]] uid_t uid() const { return uid_; }
+  [[nodiscard]] const std::optional<Ring>& identity() const { return identity_; }
+  [[nodiscard]] bool has_feeds() const;
+  /// Whether it has hung up, even if that has not been read yet.
+  [[nodiscard]] bool is_departing() const;
+  [[nodiscard]] bool uses_cuda_ipc() const;
+
+ private:
+  struct Attachment {
+    std::shared_ptr<SharedMemory> memory;
+    std::unique_ptr<Quotas::Share> share;
+    std::string stored_name;
+    std::optional<SegmentView> view;  ///< Once it is mapped.
+    Ring ring;
+    std::shared_ptr<Feed> feed;
+    bool restarting = false;
+  };
+
+  void welcome(std::function<void()> then);
+  void receive();
+  void handle(Received& received);
+  void send_report();
+  void attach(u64 id, u64 transport, u64 bytes, Fd fd);
+  void on_mapped(u64 id, const std::shared_ptr<SharedMemory>& memory, const std::string& failure);
+  void start_if_owner(u64 id);
+  void on_feed_end(u64 id, const std::string& failure);
+  void refuse(u64 id, const std::string& reason);
+  void detach(u64 id);
+  void hang_up();
+  void wind_down();
+  bool send(const Message& message) { return connected_ && send_message(socket_.native_handle(), message); }
+
+  AttachContext& context_;
+  boost::asio::posix::stream_descriptor socket_;
+  uid_t uid_;
+  Quotas::Share share_;
+  std::optional<Peer> peer_;
+  u64 token_ = 0;
+  std::string stored_name_;
+  bool connected_ = true;
+  bool expelled_ = false;  ///< It is alive, but we are not listening to it any more.
+  bool finished_ = false;
+  u32 complaints_ = 0;
+
+  std::map<u64, Attachment> attachments_;
+  std::optional<Ring> identity_;
+  std::shared_ptr<SeriesTable::Lease> lease_;
+  bool faulted_ = false;
+  std::optional<bool> closed_;  ///< Whether the session closed itself, once its last ring has told.
+};
+
+}  // namespace gpulog

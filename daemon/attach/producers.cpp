@@ -1,0 +1,50 @@
+#include "attach/producers.hpp"
+
+namespace gpulog {
+
+Producers::Producers(boost::asio::io_context& io, Pipeline& pipeline, FdStore& store, bool cuda_ipc)
+    : context_{io, pipeline, store, lookups_, driver_calls_, cuda_ipc, false, [this](Producer& producer) {
+                 producers_.erase(producer.shared_from_this());
+               }} {
+  for (auto& [name, socket] : store.take(Producer::kStoredPrefix)) {
+    if (const auto producer = make(std::move(socket))) {
+      producer->resume(name);
+    } else {
+      store.forget(name);
+    }
+  }
+  for (const auto& [name, stray] : store.take("segment-")) store.forget(name);
+}
+
+Producers::~Producers() {
+  lookups_.join();
+  driver_calls_.join();
+}
+
+std::shared_ptr<Producer> Producers::make(Fd socket) {
+  try {
+    return *producers_.insert(std::make_shared<Producer>(context_, std::move(socket))).first;
+  } catch (const std::runtime_error&) {  // It has been told, and counted.
+    return nullptr;
+  }
+}
+
+void Producers::add(Fd socket) {
+  if (const auto producer = make(std::move(socket))) producer->start();
+}
+
+void Producers::reconfigure(bool cuda_ipc) {
+  context_.cuda_ipc = cuda_ipc;
+  for (const auto& producer : producers_) producer->restart_feeds();
+}
+
+void Producers::pause() {
+  if (std::exchange(context_.paused, true)) return;
+  for (const auto& producer : producers_) producer->restart_feeds();
+}
+
+bool Producers::any(bool (Producer::*test)() const) const {
+  return std::ranges::any_of(producers_, [test](const auto& producer) { return (*producer.*test)(); });
+}
+
+}  // namespace gpulog

@@ -1,0 +1,39 @@
+// All connected producers.
+#pragma once
+
+#include <set>
+
+#include "attach/producer.hpp"
+
+namespace gpulog {
+
+class Producers {
+ public:
+  /// Resumes the connections that the store has from an earlier run.
+  Producers(boost::asio::io_context& io, Pipeline& pipeline, FdStore& store, bool cuda_ipc);
+  Producers(const Producers&) = delete;
+  Producers& operator=(const Producers&) = delete;
+  ~Producers();
+
+  void add(Fd socket);
+
+  /// Moves every feed to the pipeline's present settings. No record is lost or repeated.
+  void reconfigure(bool cuda_ipc);
+
+  /// Delivers what has been written so far and stops, leaving connections and segments for the next run.
+  /// It is done once `any(&Producer::has_feeds)` is false.
+  void pause();
+
+  [[nodiscard]] bool any(bool (Producer::*test)() const) const;
+  [[nodiscard]] const std::set<std::shared_ptr<Producer>>& all() const { return producers_; }
+
+ private:
+  std::shared_ptr<Producer> make(Fd socket);
+
+  boost::asio::thread_pool lookups_{2};
+  boost::asio::thread_pool driver_calls_{1};
+  AttachContext context_;
+  std::set<std::shared_ptr<Producer>> producers_;
+};
+
+}  // namespace gpulog

@@ -1,0 +1,77 @@
+#include "cli/client.hpp"
+
+#include <fcntl.h>
+#include <fmt/format.h>
+#include <poll.h>
+
+#include <boost/json/parse.hpp>
+#include <boost/json/serialize.hpp>
+
+#include "transport/socket.hpp"
+
+namespace gpulog {
+
+namespace json = boost::json;
+
+std::optional<std::string_view> LineReader::next() {
+  const std::size_t end = buffer_.find('\n', searched_);
+  searched_ = end == std::string::npos ? buffer_.size() : end + 1;
+  if (end == std::string::npos) return std::nullopt;
+  const std::size_t start = std::exchange(start_, end + 1);
+  return std::string_view{buffer_}.substr(start, end - start);
+}
+
+std::size_t LineReader::fill() {
+  constexpr std::size_t kBlock = 256 << 10;
+  buffer_.erase(0, start_);
+  searched_ -= std::exchange(start_, 0);
+  if (buffer_.size() > kMaxLineBytes) throw std::runtime_error{"a line is longer than 256 MiB"};
+  const std::size_t kept = buffer_.size();
+  buffer_.resize(kept + kBlock);
+  ssize_t bytes = read(fd_.get(), buffer_.data() + kept, kBlock);
+  if (bytes < 0 && errno == ECONNRESET) bytes = 0;
+  buffer_.resize(kept + static_cast<std::size_t>(std::max<ssize_t>(bytes, 0)));
+  return static_cast<std::size_t>(checked(bytes, "read"));
+}
+
+std::string LineReader::take_rest() {
+  searched_ = 0;
+  return std::exchange(buffer_, {}).substr(std::exchange(start_, 0));
+}
+
+DaemonClient::DaemonClient(const json::object& request) {
+  std::vector<std::string> failures;
+  const std::string chosen = environment("GPULOG_CONTROL_SOCKET");
+  for (const std::string& candidate : socket_candidates()) {
+    try {
+      lines.emplace(connect_to(chosen.empty() ? control_socket_of(candidate) : chosen, SOCK_STREAM));
+      socket = candidate;
+      break;
+    } catch (const std::runtime_error& error) {
+      failures.emplace_back(error.what());
+    }
+  }
+  if (!lines)
+    throw std::runtime_error{
+        fmt::format("no daemon answers ({}); start gpulogd, or set GPULOG_SOCKET", fmt::join(failures, "; "))};
+
+  fcntl(lines->fd(), F_SETFL, 0);
+  const std::string text = json::serialize(request) + '\n';
+  send(lines->fd(), text.data(), text.size(), MSG_NOSIGNAL);
+  std::optional<std::string_view> line;
+  for (pollfd readable{lines->fd(), POLLIN, 0}; !(line = lines->next());) {
+    if (poll(&readable, 1, 10'000) == 0)
+      throw std::runtime_error{"the daemon has not answered for 10 s; it may be stopped"};
+    if (lines->fill() == 0) throw std::runtime_error{"the daemon hung up without answering"};
+  }
+  reply = json::parse(*line).as_object();
+  if (reply.contains("error")) throw std::runtime_error{text_at(reply, "error")};
+}
+
+std::string text_at(const json::object& object, std::string_view key) {
+  const json::value* value = object.if_contains(key);
+  if (value == nullptr || value->is_null()) return "";
+  return value->is_string() ? std::string{value->get_string()} : json::serialize(*value);
+}
+
+}  // namespace gpulog

@@ -1,0 +1,45 @@
+// The commands of the gpulog tool. Each returns its exit status, or throws a message for the user.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "cli/line_filter.hpp"
+
+namespace gpulog {
+
+struct RunOptions {
+  std::string log_file;
+  std::string listen = "none";
+  std::string config;
+  bool kernels = false;
+  std::vector<std::string> command;
+};
+int run_command(const RunOptions& options);
+
+struct StatusOptions {
+  bool json = false;
+  bool kernels = false;
+  bool values = false;
+};
+int show_status(const StatusOptions& options);
+
+struct LevelOptions {
+  std::string level;
+  std::string app;
+  std::string rank;
+  std::string pid;
+};
+int set_level(const LevelOptions& options);
+
+struct TailOptions {
+  std::vector<std::string> files;  ///< None means live from the daemon.
+  bool follow = false;
+  bool json = false;
+  LineFilter filter;
+};
+int tail(const TailOptions& options);
+
+int run_doctor();
+
+}  // namespace gpulog

@@ -1,0 +1,144 @@
+// gpulog run: one command with a daemon of its own.
+#include <fmt/format.h>
+#include <sys/wait.h>
+
+#include <csignal>
+#include <cstdlib>
+
+#include "cli/commands.hpp"
+#include "cli/programs.hpp"
+#include "reader/ring.hpp"
+#include "transport/launcher.hpp"
+#include "transport/socket.hpp"
+
+namespace gpulog {
+namespace {
+
+constexpr int kLifelineFd = 3;
+
+std::string expand_pattern(std::string pattern) {
+  auto labels = labels_from_launcher();
+  const std::string pid = std::to_string(getpid());
+  const Peer self = Peer::of(geteuid());
+  // Outside a launcher the process id stands in for the job, so that runs side by side get files of their own.
+  const std::map<std::string, std::string> values{{"{host}", self.host},
+                                                  {"{user}", self.user},
+                                                  {"{pid}", pid},
+                                                  {"{rank}", labels.emplace("rank", "0").first->second},
+                                                  {"{job}", labels.emplace("run", pid).first->second},
+                                                  {"{run}", labels["run"]}};
+  for (std::size_t open = pattern.find('{'); open != std::string::npos; open = pattern.find('{', open)) {
+    const std::string name = pattern.substr(open, std::min(pattern.find('}', open), pattern.size()) + 1 - open);
+    const auto found = values.find(name);
+    if (found == values.end())
+      throw std::runtime_error{
+          fmt::format("--log-file has {}, expected {{host}}, {{rank}}, {{job}}, {{user}} or {{pid}}", name)};
+    std::string value = found->second;
+    std::ranges::replace(value, '/', '_');
+    pattern.replace(open, name.size(), value);
+    open += value.size();
+  }
+  return pattern;
+}
+
+std::string make_private_directory() {
+  for (std::string directory : {environment("TMPDIR"), std::string{"/tmp"}}) {
+    constexpr std::size_t kLongestUsable = 64;  // A socket's whole path has at most 107 bytes.
+    if (!directory.starts_with('/') || directory.size() > kLongestUsable) continue;
+    directory += "/gpulog-run-XXXXXX";
+    if (mkdtemp(directory.data()) != nullptr) return directory;
+  }
+  throw std::system_error{errno, std::generic_category(), "cannot create a directory in $TMPDIR or /tmp"};
+}
+
+class PrivateDaemon {
+ public:
+  /// It inherits our blocked signals, so that none can kill it before it has learnt to ignore them.
+  explicit PrivateDaemon(const RunOptions& options) {
+    const std::string log_file = options.log_file.empty() ? "none" : expand_pattern(options.log_file);
+    Spawn daemon{{installed_file({"gpulogd"}), "--listen", options.listen, "--log-file", log_file, "--lifeline",
+                  std::to_string(kLifelineFd)}};
+    if (!options.config.empty()) daemon.arguments.insert(daemon.arguments.end(), {"--config", options.config});
+    int ends[2];
+    checked(socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends), "create a socket");
+    lifeline_ = Fd{ends[0]};
+    Fd theirs{ends[1]};
+    directory_ = make_private_directory();
+    daemon.arguments.insert(daemon.arguments.end(), {"--socket", socket()});
+    daemon.fds = {{theirs.get(), kLifelineFd}};
+    daemon.own_process_group = true;
+    pid_ = daemon.start();
+    theirs = {};
+    char byte = 0;
+    ready_ = recv(lifeline_.get(), &byte, 1, 0) == 1;
+  }
+  PrivateDaemon(const PrivateDaemon&) = delete;
+  PrivateDaemon& operator=(const PrivateDaemon&) = delete;
+
+  /// Returns once the daemon has delivered everything.
+  ~PrivateDaemon() {
+    send(lifeline_.get(), "s", 1, MSG_NOSIGNAL);
+    wait_for(pid_);
+    std::error_code ignored;
+    std::filesystem::remove_all(directory_, ignored);
+  }
+
+  [[nodiscard]] bool ready() const { return ready_; }
+  [[nodiscard]] std::string socket() const { return directory_ + "/gpulog.sock"; }
+
+ private:
+  std::string directory_;
+  Fd lifeline_;
+  pid_t pid_ = 0;
+  bool ready_ = false;
+};
+
+/// Passes signals on until the command ends, and returns its wait status.
+int supervise(pid_t command, const sigset_t& watched) {
+  for (int status = 0;;) {
+    siginfo_t signal{};
+    if (sigwaitinfo(&watched, &signal) < 0) continue;
+    if (signal.si_signo == SIGCHLD && waitpid(command, &status, WNOHANG) == command) return status;
+    // The terminal signals the whole process group, so the command has those already.
+    const bool from_terminal = signal.si_code == SI_KERNEL && signal.si_signo != SIGHUP;
+    if (signal.si_signo != SIGCHLD && !from_terminal) kill(command, signal.si_signo);
+  }
+}
+
+// NOLINTBEGIN(concurrency-mt-unsafe): the tool has one thread.
+void inject_profiler() {
+  const std::string taken = environment("CUDA_INJECTION64_PATH");
+  if (!taken.empty())
+    return fmt::print(stderr, "gpulog: another profiler ({}) holds CUPTI, so kernels will not be timed\n", taken);
+  setenv("CUDA_INJECTION64_PATH", installed_file({"../lib/gpulog/libgpulog-inject.so"}).c_str(), 1);
+}
+
+}  // namespace
+
+int run_command(const RunOptions& options) {
+  if (options.kernels) inject_profiler();
+  sigset_t watched;
+  sigset_t original;
+  sigemptyset(&watched);
+  for (const int signal : {SIGCHLD, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGALRM, SIGXCPU})
+    sigaddset(&watched, signal);
+  sigprocmask(SIG_BLOCK, &watched, &original);
+  (void)std::signal(SIGCHLD, SIG_DFL);
+
+  int status = 0;
+  {
+    const PrivateDaemon daemon{options};
+    if (!daemon.ready()) return 125;  // It has said why.
+    setenv("GPULOG_SOCKET", daemon.socket().c_str(), 1);
+    try {
+      status = supervise(Spawn{.arguments = options.command, .signal_mask = &original}.start(), watched);
+    } catch (const std::system_error& error) {
+      fmt::print(stderr, "gpulog: {}\n", error.what());
+      return error.code() == std::errc::no_such_file_or_directory ? 127 : 126;
+    }
+  }
+  return WIFEXITED(status) ? WEXITSTATUS(status) : 128 + WTERMSIG(status);
+}
+// NOLINTEND(concurrency-mt-unsafe)
+
+}  // namespace gpulog

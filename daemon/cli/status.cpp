@@ -1,0 +1,117 @@
+// gpulog status and gpulog level.
+#include <fmt/format.h>
+
+#include <boost/json/serialize.hpp>
+#include <thread>
+
+#include "cli/client.hpp"
+#include "cli/commands.hpp"
+#include "reader/clock.hpp"
+#include "reader/utf8.hpp"
+
+namespace gpulog {
+namespace {
+
+namespace json = boost::json;
+using Row = std::vector<std::string>;
+
+json::object fetch_status() { return DaemonClient{{{"command", "status"}}}.reply; }
+
+/// Asks twice, and adds to each job the rates in between.
+json::object status_with_rates() {
+  const json::object before = fetch_status();
+  const Clock::time_point began = Clock::now();
+  const json::array& earlier_jobs = before.at("jobs").as_array();
+  if (!earlier_jobs.empty()) std::this_thread::sleep_for(std::chrono::milliseconds{500});
+  json::object status = fetch_status();
+  const double seconds = std::chrono::duration<double>{Clock::now() - began}.count();
+  for (json::value& job : status.at("jobs").as_array()) {
+    const auto* const earlier = std::ranges::find_if(
+        earlier_jobs, [&job](const json::value& other) { return other.at("session") == job.at("session"); });
+    for (const auto& [total, rate] : {std::pair{"records", "records_per_second"}, {"step", "steps_per_second"}}) {
+      const bool known = earlier != earlier_jobs.end() && earlier->at(total).is_number() && job.at(total).is_number();
+      job.as_object()[rate] =
+          known ? std::max(job.at(total).to_number<double>() - earlier->at(total).to_number<double>(), 0.0) / seconds
+                : 0.0;
+    }
+  }
+  return status;
+}
+
+void print_table(std::vector<Row> rows) {
+  std::vector<std::size_t> widths(rows.front().size());
+  for (Row& row : rows) {
+    for (std::size_t i = 0; i < row.size(); ++i)
+      widths[i] = std::max(widths[i], (row[i] = row[i].empty() ? "-" : escaped(row[i], Escaping::kTerminal)).size());
+  }
+  for (const Row& row : rows) {
+    for (std::size_t i = 0; i + 1 < row.size(); ++i) fmt::print("{:<{}}  ", row[i], widths[i]);
+    fmt::print("{}\n", row.back());
+  }
+}
+
+Row row_of(const json::object& job) {
+  const json::object& labels = job.at("labels").as_object();
+  std::string lost = text_at(job, "lost");
+  std::vector<std::string> reasons;
+  for (const auto& [reason, count] : job.at("losses").as_object()) {
+    if (count.to_number<u64>() != 0)
+      reasons.push_back(fmt::format("{} {}", std::string_view{reason}, count.to_number<u64>()));
+  }
+  if (!reasons.empty()) lost += fmt::format(" ({})", fmt::join(reasons, ", "));
+  const auto rate = [&job](const char* key) { return fmt::format("{:.0f}", job.at(key).to_number<double>()); };
+  return {text_at(labels, "app"),   text_at(labels, "user"),   text_at(job, "pid"),        text_at(labels, "rank"),
+          text_at(labels, "gpu"),   text_at(job, "transport"), text_at(job, "state"),      text_at(job, "step"),
+          rate("steps_per_second"), text_at(job, "records"),   rate("records_per_second"), lost};
+}
+
+}  // namespace
+
+int show_status(const StatusOptions& options) {
+  json::object status = status_with_rates();
+  json::array& jobs = status.at("jobs").as_array();
+  if (options.json) {
+    for (json::value& job : jobs) {
+      for (const char* laid_out : {"kernel_report", "summary"}) job.as_object().erase(laid_out);
+    }
+    fmt::print("{}\n", json::serialize(status));
+    return 0;
+  }
+  const std::string metrics = text_at(status, "metrics");
+  fmt::print("gpulogd {}{}\n", text_at(status, "version"), metrics.empty() ? "" : ", metrics at " + metrics);
+  std::vector<Row> rows{
+      {"APP", "USER", "PID", "RANK", "GPU", "TRANSPORT", "STATE", "STEP", "STEPS/S", "RECORDS", "RECORDS/S", "LOST"}};
+  for (const json::value& job : jobs) rows.push_back(row_of(job.as_object()));
+  jobs.empty() ? fmt::print("no producers\n") : print_table(rows);
+
+  for (const json::value& each : jobs) {
+    const json::object& job = each.as_object();
+    for (const json::value& wait : job.at("waits").as_array()) {
+      fmt::print("\n{}\n", escaped(fmt::format("{} (pid {}): {}", text_at(job.at("labels").as_object(), "app"),
+                                               text_at(job, "pid"), wait.as_string().c_str()),
+                                   Escaping::kTerminal));
+    }
+    for (const auto& [wanted, key] : {std::pair{options.values, "summary"}, {options.kernels, "kernel_report"}}) {
+      if (wanted && !text_at(job, key).empty()) fmt::print("\n{}", text_at(job, key));
+    }
+  }
+  if (options.kernels &&
+      std::ranges::all_of(jobs, [](const json::value& job) { return job.at("kernels").as_array().empty(); })) {
+    fmt::print("\nno kernel has been timed; use GPULOG_SPAN, gpulog::Timer or `gpulog run --kernels`\n");
+  }
+  return 0;
+}
+
+int set_level(const LevelOptions& options) {
+  const DaemonClient client{{{"command", "level"},
+                             {"level", options.level},
+                             {"app", options.app},
+                             {"rank", options.rank},
+                             {"pid", options.pid}}};
+  const auto changed = client.reply.at("changed").to_number<u64>();
+  if (changed == 0) throw std::runtime_error{"no running job of yours matches; `gpulog status` lists them"};
+  fmt::print("set the level of {} job{} to {}\n", changed, changed == 1 ? "" : "s", options.level);
+  return 0;
+}
+
+}  // namespace gpulog

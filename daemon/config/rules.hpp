@@ -1,0 +1,11 @@
+#pragma once
+
+#include "config/config.hpp"
+#include "reader/ring.hpp"
+
+namespace gpulog {
+
+/// Applies each matching rule in turn, so a later rule sees the names that an earlier one gave.
+void apply_rules(const std::vector<Rule>& rules, const Ring& ring, Site& site);
+
+}  // namespace gpulog

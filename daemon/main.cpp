@@ -1,0 +1,91 @@
+// gpulogd
+#include <fmt/format.h>
+#include <sys/resource.h>
+
+#include <CLI/CLI.hpp>
+#include <filesystem>
+
+#include "service/diagnostics.hpp"
+#include "service/service.hpp"
+
+namespace {
+
+using gpulog::Config;
+
+struct Arguments {
+  std::string config;
+  std::string socket;
+  std::string listen;
+  std::string log_file;
+  bool check_config = false;
+  int lifeline = -1;
+};
+
+Config config_from(const Arguments& arguments) {
+  Config config = arguments.config.empty() ? Config{} : gpulog::load_config(arguments.config);
+  if (!arguments.socket.empty()) config.socket = arguments.socket;
+  if (!arguments.listen.empty()) config.http.listen = arguments.listen;
+  if (!arguments.log_file.empty()) config.logs.file = arguments.log_file;
+  if (arguments.lifeline >= 0)
+    config.logs.budget_bytes = config.logs.warnings_budget_bytes = 0;  // One job's file keeps every line.
+  return config;
+}
+
+std::string check_listen_address(const std::string& text) {
+  try {
+    gpulog::parse_listen_address(text);
+    return "";
+  } catch (const std::runtime_error& expected) {
+    return fmt::format("\"{}\" is not {}", text, expected.what());
+  }
+}
+
+void raise_file_limit() {
+  rlimit files{};
+  getrlimit(RLIMIT_NOFILE, &files);
+  files.rlim_cur = files.rlim_max;
+  setrlimit(RLIMIT_NOFILE, &files);
+}
+
+void run(const Arguments& arguments, char** argv) {
+  if (arguments.check_config) {
+    const Config config = config_from(arguments);
+    gpulog::load_http_security(config.http);
+    gpulog::find_group(config.admin_group);
+    fmt::print("{}: ok\n", arguments.config.empty() ? "the default configuration" : arguments.config);
+    return;
+  }
+  for (const int signal : {SIGPIPE, SIGXFSZ}) (void)std::signal(signal, SIG_IGN);
+  if (arguments.lifeline >= 0) {
+    for (const int signal : {SIGQUIT, SIGUSR1, SIGUSR2, SIGTTOU, SIGXCPU}) (void)std::signal(signal, SIG_IGN);
+  }
+  raise_file_limit();
+  gpulog::Service{{[&arguments] { return config_from(arguments); }, argv, arguments.lifeline}}.run();
+}
+
+}  // namespace
+
+int main(int argc, char** argv) try {
+  Arguments arguments;
+  CLI::App app{"Reads the records of GPU jobs, and serves them as Prometheus metrics and JSON lines.", "gpulogd"};
+  app.set_version_flag("--version", GPULOG_VERSION);
+  app.add_option("--config", arguments.config, "A TOML file of settings; the options below override it")
+      ->type_name("FILE");
+  app.add_option("--socket", arguments.socket, "Where producers connect")->type_name("PATH");
+  app.add_option("--listen", arguments.listen, "Where to serve HTTP, or none (default 127.0.0.1:19410)")
+      ->type_name("HOST:PORT")
+      ->check(check_listen_address);
+  app.add_option("--log-file", arguments.log_file, "Where lines go: a file, - for stdout (the default), or none")
+      ->type_name("FILE");
+  app.add_flag("--check-config", arguments.check_config, "Check the settings and exit");
+  app.add_option("--lifeline", arguments.lifeline)->group("");
+  CLI11_PARSE(app, argc, argv);
+
+  gpulog::start_diagnostics(arguments.lifeline >= 0);
+  run(arguments, argv);
+  if (arguments.lifeline >= 0) rmdir(std::filesystem::path{arguments.socket}.parent_path().c_str());
+  return 0;
+} catch (const std::exception& error) {
+  (void)std::fprintf(stderr, "gpulogd: %s\n", error.what());
+  return 1;
+}

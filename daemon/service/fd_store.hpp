@@ -1,0 +1,35 @@
+// File descriptors that outlive this run of the daemon: in systemd's store across a restart or a crash, and through
+// exec when the daemon starts itself again.
+#pragma once
+
+#include <map>
+#include <string>
+
+#include "transport/fd.hpp"
+
+namespace gpulog {
+
+class FdStore {
+ public:
+  /// Takes what systemd, or the run before, passed in.
+  FdStore();
+
+  /// Removes and returns the inherited fds whose names start with `prefix`.
+  std::map<std::string, Fd> take(std::string_view prefix);
+
+  /// An inherited listening socket of this family and type, which socket activation may have named anything.
+  Fd take_listener(bool unix_family, int type);
+
+  /// `fd` is borrowed until `forget`. Only with `across_restarts` does systemd get it too.
+  void keep(const std::string& name, int fd, bool across_restarts);
+  void forget(const std::string& name);
+
+  /// Replaces the process with a new run of the same program that inherits the kept fds. Throws if it cannot.
+  [[noreturn]] void exec_self(char** arguments) const;
+
+ private:
+  std::multimap<std::string, Fd> inherited_;
+  std::map<std::string, int> kept_;
+};
+
+}  // namespace gpulog
