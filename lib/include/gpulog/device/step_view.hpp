@@ -70,7 +70,7 @@ class StepView {
     w[abi::kStepCheckWord] = abi::step_check(w);
     detail::store_slot(records_ + u64{abi::step_slot(step, records_per_step_, index, slots_)} * abi::kSlotWords, w);
 
-    detail::store(mark, detail::join(step, repeat + 1));
+    detail::store(mark, join(step, repeat + 1));
     if (earlier > abi::kMaxRepeat) detail::fetch_add(&totals_[abi::kReplaced], 1);
     if (count > abi::kMaxStepValues) detail::fetch_add(&totals_[abi::kTruncated], 1);
   }
