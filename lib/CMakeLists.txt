@@ -26,7 +26,8 @@ add_library(gpulog SHARED
   src/producer/c_api.cpp src/producer/control_thread.cpp src/producer/event_ring.cpp src/producer/fork.cpp
   src/producer/gpu.cpp src/producer/link.cpp src/producer/local_reader.cpp src/producer/modules.cpp
  src/producer/segment.cpp src/producer/session_core.cpp src/producer/sessions.cpp
-  src/producer/settings.cpp src/producer/step_plan.cpp src/producer/step_ring.cpp src/producer/writer_side.cpp src/producer/dynamic_sites.cpp src/producer/timing.cpp)
+  src/producer/settings.cpp src/producer/step_plan.cpp src/producer/step_ring.cpp src/producer/writer_side.cpp src/producer/dynamic_sites.cpp src/producer/timing.cpp
+  src/producer/site_api.cpp src/producer/watch.cpp)
 add_library(gpulog::gpulog ALIAS gpulog)
 gpulog_configure(gpulog)
 target_include_directories(gpulog PUBLIC $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include>)

@@ -1,8 +1,7 @@
-import ctypes
 import functools
-import multiprocessing
-import os
 import shutil
+import subprocess
+import sys
 import tempfile
 from pathlib import Path
 
@@ -15,19 +14,10 @@ from support.processes import Rig  # noqa: E402
 GPU_SIDES = [pytest.param(side, marks=pytest.mark.gpu) for side in ("cuda_ipc", "memfd")]
 
 
-def exit_with_cuda_status():
-    try:
-        os._exit(ctypes.CDLL("libcuda.so.1").cuInit(0) != 0)
-    except OSError:
-        os._exit(1)
-
-
 @functools.cache
 def has_gpu():
-    probe = multiprocessing.Process(target=exit_with_cuda_status)
-    probe.start()
-    probe.join()
-    return probe.exitcode == 0
+    probe = "import ctypes; assert ctypes.CDLL('libcuda.so.1').cuInit(0) == 0"
+    return subprocess.run([sys.executable, "-c", probe], capture_output=True).returncode == 0
 
 
 def pytest_runtest_setup(item):

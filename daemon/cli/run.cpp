@@ -116,7 +116,6 @@ void inject_profiler() {
 }  // namespace
 
 int run_command(const RunOptions& options) {
-  if (options.kernels) inject_profiler();
   sigset_t watched;
   sigset_t original;
   sigemptyset(&watched);
@@ -129,6 +128,7 @@ int run_command(const RunOptions& options) {
   {
     const PrivateDaemon daemon{options};
     if (!daemon.ready()) return 125;  // It has said why.
+    if (options.kernels) inject_profiler();
     setenv("GPULOG_SOCKET", daemon.socket().c_str(), 1);
     try {
       status = supervise(Spawn{.arguments = options.command, .signal_mask = &original}.start(), watched);

@@ -15,8 +15,8 @@
 namespace gpulog {
 namespace {
 
-constexpr u64 kFiles = 8;  // So a rotation gives up an eighth of the budget.
-constexpr std::size_t kPieceBytes = 1 << 20;
+constexpr u64 kFiles = 8;                       // So a rotation gives up an eighth of the budget.
+constexpr std::size_t kPieceBytes = 120 << 10;  // spdlog copies each piece; one of this size stays in the cache.
 constexpr std::string_view kLineStart = R"({"time":")";
 
 /// An access list, since an unprivileged daemon cannot give a file away.
@@ -70,7 +70,10 @@ class LogFile {
 
   std::size_t write(std::string_view lines) {
     try {
-      if (!sink_ || was_moved_or_cut()) open();
+      const Clock::time_point now = Clock::now();
+      const bool look = now - last_look_ >= std::chrono::milliseconds{1};
+      if (look) last_look_ = now;
+      if (!sink_ || (look && was_moved_or_cut())) open();
       sink_->log({"", spdlog::level::info, lines});
       size_ = lseek(file_.get(), 0, SEEK_END);
       if (std::exchange(failing_, false)) spdlog::info("writing to {} again", options_.path);
@@ -124,6 +127,7 @@ class LogFile {
   std::unique_ptr<spdlog::sinks::rotating_file_sink_st> sink_;
   Fd file_;  ///< The same file as the sink's.
   off_t size_ = 0;
+  Clock::time_point last_look_;
   bool failing_ = false;
 };
 

@@ -134,10 +134,13 @@ void add_named(Page& page, const NamedKey& key, const NamedSeries& series) {
 }
 
 void add_steps(Page& page, const RingSeries& ring) {
-  const i64 period = current_period();
   if (ring.step) page.add(kStep, {}, *ring.step);
   page.add(kStepDuration, {}, ring.step_seconds);
   page.add(kTruncated, {}, ring.losses.at(static_cast<std::size_t>(Loss::kTruncated)));
+}
+
+void add_records(Page& page, const RingSeries& ring) {
+  const i64 period = current_period();
   for (const auto& [key, record] : ring.records) {
     page.add(kRecords, {{"kernel", key.first}, {"record", key.second}}, record.count);
     for (const FieldSeries& field : record.fields)
@@ -168,6 +171,7 @@ void add_ring(Page& page, const RingSeries& ring, bool has_events) {
   page.add(kStalled, {}, ring.is_stalled() ? 1 : 0);
   for (const auto& [source, fill] : ring.fill) page.add(kFill, {{"source", source}}, fill);
   for (const auto& [key, series] : ring.named) add_named(page, key, series);
+  add_records(page, ring);
   if (ring.has_steps) add_steps(page, ring);
   if (has_events) add_events(page, ring);
 }

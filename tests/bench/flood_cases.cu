@@ -61,7 +61,7 @@ double rate_of(gpulog::Session& session, u32 records, const std::function<void()
 }  // namespace
 
 BENCH_CASE(flood_metrics, kGpu) {
-  constexpr u32 kRecords = 1U << 26;
+  static constexpr u32 kRecords = 1U << 26;
   for (const char* transport : {"cuda_ipc", "memfd"}) {
     const Daemon daemon{Daemon::Lines::kNone, transport == std::string{"memfd"} ? "cuda_ipc = false" : ""};
     gpulog::Session session{"bench"};
@@ -89,7 +89,7 @@ BENCH_CASE(flood_producers, kGpu) {
 }
 
 BENCH_CASE(flood_json, kGpu) {
-  constexpr u32 kRecords = 1U << 23;
+  static constexpr u32 kRecords = 1U << 23;
   const Daemon daemon{Daemon::Lines::kToFile};
   gpulog::Session session{"bench"};
   double plain = 0;
@@ -106,7 +106,7 @@ BENCH_CASE(flood_json, kGpu) {
   report("plain write of as many bytes", plain / 1e6, "M lines/s");
   report("a line's length", static_cast<double>(bytes) / kRecords, "bytes");
 
-  constexpr u32 kPrinted = 1U << 20;
+  static constexpr u32 kPrinted = 1U << 20;
   double seconds = 0;
   {
     const StdoutTo file{daemon.path("printed")};
@@ -146,7 +146,7 @@ BENCH_CASE(flood_shapes, kGpu) {
 }
 
 BENCH_CASE(burst, kGpu) {
-  constexpr u32 kRecords = 250'000 / 256 * 256;
+  static constexpr u32 kRecords = 250'000 / 256 * 256;
   const Daemon daemon;
   gpulog::Session session{"bench"};
   launch<kFour>(kRecords), finish();

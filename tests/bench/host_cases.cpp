@@ -181,7 +181,7 @@ BENCH_CASE(idle, kNothing) {
 }
 
 BENCH_CASE(scrape, kNothing) {
-  for (const u32 records : {118U, 1177U}) {
+  for (const u32 records : {137U, 1370U}) {
     const Daemon daemon;
     gpulog::Session session{"bench", kHostOnly};
     const double before = daemon.status_kb("RssAnon");

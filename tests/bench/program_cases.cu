@@ -1,5 +1,5 @@
 // Two whole programs, with the instrumentation that one would leave in them in production.
-#include <cuda_pipeline.h>
+#include <cuda_pipeline_primitives.h>
 
 #include <cmath>
 

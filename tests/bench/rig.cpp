@@ -77,8 +77,9 @@ StdoutTo::~StdoutTo() {
 
 u64 count_lines(const std::string& path) {
   u64 lines = 0;
-  for_each_block(Fd{open(path.c_str(), O_RDONLY)}.get(),
-                 [&lines](std::string_view block) { lines += static_cast<u64>(std::ranges::count(block, '\n')); });
+  for_each_block(Fd{open(path.c_str(), O_RDONLY)}.get(), [&lines](std::string_view block) {
+    for (std::size_t at = block.find('\n'); at != std::string_view::npos; at = block.find('\n', at + 1)) ++lines;
+  });
   return lines;
 }
 

@@ -13,7 +13,7 @@ from support.processes import BUILD, eventually
 
 
 def test_a_million_graph_replays_each_arrive_once(both_transports):
-    daemon = both_transports.daemon()
+    daemon = both_transports.daemon("[logs]\nbudget = 0")
     both_transports.producer("steps", n=1_000_000).wait()
     assert daemon.settle().total("gpulog_records_lost_total") == 0
     with daemon.log.open() as log:
@@ -187,20 +187,10 @@ def test_run_times_the_kernels_inside_graphs(gpu):
 
 def test_run_gives_way_to_another_profiler(gpu):
     profiler = shutil.which("ncu") or pytest.skip("no ncu")
-    command = [
-        "run",
-        "--kernels",
-        "--",
-        profiler,
-        "--clock-control",
-        "none",
-        "--metrics",
-        "gpu__time_duration.sum",
-        "-c",
-        1,
-    ]
-    run = gpu.tool(*command, *gpu.producer_command("steps", n=3)).wait()
+    command = ["--clock-control", "none", "--metrics", "gpu__time_duration.sum", "-c", 1, BUILD / "bin/gpulog"]
+    run = gpu.start(profiler, *command, "run", "--kernels", "--", *gpu.producer_command("steps", n=3)).wait()
     assert run.reported("succeeded") == ["1"]
+    assert "another profiler" in run.err
 
 
 def test_doctor_sends_a_record_from_a_kernel(gpu):

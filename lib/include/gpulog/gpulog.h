@@ -33,6 +33,8 @@ typedef struct gpulog_session_options {
   int collect;       /* Keep the records for gpulog_collect, and never hand them to a daemon. */
   int on_full;       /* A gpulog_on_full. */
   size_t ring_bytes; /* Of each event ring: a power of two from 256 KiB to 1 GiB. */
+  int gpu;           /* 1 + a device's ordinal, for its primary context instead of the current context. */
+  int separate;      /* A host-only session that no other joins, and that gets only what is written to it by name. */
 } gpulog_session_options;
 
 /* Opens a session for the current GPU, or joins the one that it has; without a GPU the session is host-only.
@@ -109,8 +111,8 @@ typedef struct gpulog_timer gpulog_timer;
 GPULOG_API gpulog_timer* gpulog_timer_start(const char* name, struct CUstream_st* stream);
 GPULOG_API void gpulog_timer_stop(gpulog_timer* timer);
 
-/* Adds a duration that was measured some other way, to the session that host threads log to. */
-GPULOG_API void gpulog_record_duration(const char* name, uint64_t duration_ns);
+/* Adds a duration that was measured some other way. */
+GPULOG_API void gpulog_record_duration(gpulog_session* session, const char* name, uint64_t duration_ns);
 
 /* Flushes, and gives a table of the session's durations, whether a daemon or the library has read them.
  * The text is valid until the thread's next call. */
@@ -120,6 +122,65 @@ GPULOG_API const char* gpulog_kernel_report(gpulog_session* session);
 typedef struct gpulog_gate gpulog_gate;
 GPULOG_API gpulog_gate* gpulog_gate_hold(struct CUstream_st* stream, uint64_t timeout_ns);
 GPULOG_API int gpulog_gate_release(gpulog_gate* gate);
+
+/* For other languages. Functions that return int give 0 for a bad argument, with gpulog_last_error set. */
+
+typedef struct gpulog_tensor {
+  const char* name;
+  const void* data;
+  char type; /* A code from gpulog/abi/field_type.hpp. */
+  size_t dimensions;
+  const int64_t* shape;
+  const int64_t* strides; /* In elements; null for dense. */
+} gpulog_tensor;
+
+/* Records each tensor's figures: at once if they are `on_host`, and otherwise in stream order. */
+GPULOG_API int gpulog_watch(gpulog_session* session, const char* group, const gpulog_tensor* tensors, size_t count,
+                            int on_host, struct CUstream_st* stream);
+
+typedef struct gpulog_site gpulog_site;
+
+typedef struct gpulog_site_description {
+  int is_measurement; /* Its fields become gauges, like those of a step record. Otherwise it is a message. */
+  int level;
+  const char* file;
+  uint32_t line;
+  const char* function;  /* A measurement's kernel. */
+  const char* name;      /* A measurement's record. */
+  const char* format;    /* With braces; for a measurement, the names of its fields, one to a line. */
+  const char* signature; /* See gpulog/abi/field_type.hpp. */
+} gpulog_site_description;
+
+/* Null for a bad description. A site works in any session. */
+GPULOG_API gpulog_site* gpulog_site_create(const gpulog_site_description* description);
+GPULOG_API void gpulog_site_destroy(gpulog_site* site);
+
+/* Writes one record from the calling thread. The bytes are packed as the signature says. */
+GPULOG_API int gpulog_site_write(gpulog_session* session, const gpulog_site* site, const void* bytes, size_t size);
+
+typedef struct gpulog_source {
+  const void* column; /* In device memory, with an element for each row; or null for `constant`. */
+  uint64_t constant;
+} gpulog_source;
+
+typedef struct gpulog_rows {
+  uint32_t grid[3];      /* A row for each block, which the record names as its place. */
+  const uint8_t* wanted; /* In device memory: a byte for each row, zero to skip it. May be null. */
+} gpulog_rows;
+
+/* Writes records in stream order, from a source for each value. With null `rows`, one record. */
+GPULOG_API int gpulog_site_launch(gpulog_session* session, const gpulog_site* site, const gpulog_source* sources,
+                                  size_t count, const gpulog_rows* rows, struct CUstream_st* stream);
+
+/* Makes the macros work in code that NVRTC compiled. Give its CUmodule, or null and one of its CUfunctions.
+ * The module must stay loaded until the session closes. */
+GPULOG_API int gpulog_session_bind(gpulog_session* session, void* module, void* function);
+
+/* The ordinal of the calling thread's CUDA context's device, or -1 if it has none. It never starts CUDA. */
+GPULOG_API int gpulog_current_gpu(void);
+
+/* Whether all work on the stream has finished. */
+GPULOG_API int gpulog_stream_is_idle(gpulog_session* session, struct CUstream_st* stream);
 
 /* Collecting, in a session opened with `collect` */
 

@@ -7,7 +7,7 @@
 #include <cstdlib>
 #include <mutex>
 
-#include "gpulog/gpulog.hpp"
+#include "gpulog/gpulog.h"
 #include "inject/kernel_names.hpp"
 
 namespace {
@@ -18,6 +18,7 @@ constexpr uint32_t kFlushEveryMs = 500;
 /// Never freed: CUPTI's thread may deliver during exit.
 struct Profiler {
   pid_t pid = getpid();
+  gpulog_session* session = nullptr;
   std::mutex mutex;
   gpulog::KernelNames names;
 };
@@ -40,10 +41,10 @@ void CUPTIAPI take_buffer(CUcontext context, uint32_t stream, uint8_t* buffer, s
     if (kernel->start == 0 || kernel->end < kernel->start || kernel->name == nullptr) {
       ++untimed;
     } else if (std::string_view{kernel->name} != "gpulog_kernel_read_clock") {
-      gpulog_record_duration(profiler->names.of(kernel->name).c_str(), kernel->end - kernel->start);
+      gpulog_record_duration(profiler->session, profiler->names.of(kernel->name).c_str(), kernel->end - kernel->start);
     }
   }
-  if (untimed != 0) GPULOG_WARN("CUPTI could not time {count} kernels", untimed);
+  if (untimed != 0) (void)std::fprintf(stderr, "gpulog: CUPTI could not time %zu kernels\n", untimed);
   std::free(buffer);  // NOLINT(cppcoreguidelines-no-malloc)
 }
 
@@ -71,8 +72,8 @@ extern "C" __attribute__((visibility("default"))) int InitializeInjection() {
     return 1;
 
   // The driver is still starting, so the session must make no CUDA call. It closes at exit, after the flush below.
-  const gpulog_session_options options{1, 0, GPULOG_ON_FULL_PATIENT, 0};
-  gpulog_session_open(nullptr, &options);
+  const gpulog_session_options options{1, 0, GPULOG_ON_FULL_PATIENT, 0, 0, 1};
+  profiler->session = gpulog_session_open(nullptr, &options);
   if (!succeeded(cuptiActivityRegisterCallbacks(lend_buffer, take_buffer)) ||
       !succeeded(cuptiActivityEnable(CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL)))
     return 1;

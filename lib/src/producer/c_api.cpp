@@ -5,15 +5,11 @@
 #include "gpulog/device/step_view.hpp"
 #include "gpulog/gpulog.h"
 #include "producer/guard.hpp"
+#include "producer/handles.hpp"
 #include "producer/sessions.hpp"
 #include "sinks/notice.hpp"
 
 // NOLINTBEGIN(readability-identifier-naming): C names.
-struct gpulog_session {
-  std::shared_ptr<gpulog::SessionCore> core;  ///< Null if nothing will be logged.
-  gpulog::u64 generation = gpulog::fork_generation();
-};
-
 struct gpulog_step_ring {
   gpulog_session session;
   std::shared_ptr<gpulog::StepWriterSide> side;
@@ -22,15 +18,12 @@ struct gpulog_step_ring {
 
 namespace {
 
+using gpulog::core_of;
 using gpulog::guarded;
+using gpulog::is_own;
 
 thread_local uint32_t thread_id = 0;
 
-/// What a forked child inherited is inert, and is never destroyed there: its threads do not exist.
-bool is_own(const gpulog_session& session) { return session.generation == gpulog::fork_generation(); }
-gpulog::SessionCore* core_of(const gpulog_session* session) {
-  return session != nullptr && is_own(*session) ? session->core.get() : nullptr;
-}
 gpulog::StepWriterSide* side_of(const gpulog_step_ring* ring) {
   return ring != nullptr && is_own(ring->session) ? ring->side.get() : nullptr;
 }
@@ -110,6 +103,20 @@ const char* gpulog_kernel_report(gpulog_session* session) {
   return report.c_str();
 }
 
+int gpulog_session_bind(gpulog_session* session, void* module, void* function) {
+  return gpulog::guarded_arguments([&] {
+    if (auto* core = core_of(session))
+      core->bind_compiled(static_cast<gpulog::cuda::Module>(module), static_cast<gpulog::cuda::Function>(function));
+  });
+}
+
+int gpulog_current_gpu() { return gpulog::cuda::current_device(); }
+
+int gpulog_stream_is_idle(gpulog_session* session, CUstream_st* stream) {
+  return guarded(
+      [&] { return gpulog_session_on_gpu(session) == 0 || core_of(session)->gpu()->is_idle(stream) ? 1 : 0; });
+}
+
 int gpulog_collect(gpulog_session* session, void (*visit)(const gpulog_record*, void*), void* context) {
   return guarded([&] {
     auto* core = core_of(session);
@@ -153,9 +160,15 @@ uint32_t gpulog_host_thread_id() {
 }
 
 void gpulog_host_pause() {
+  // The longer a thread has been waiting, the longer it sleeps, so that many waiters leave the reader its core.
+  thread_local uint64_t first_ns = 0;
+  thread_local uint64_t last_ns = 0;
+  const uint64_t now = gpulog_host_clock_ns();
+  if (now - last_ns > 20'000) first_ns = now;
   // Not a cancellation point, unlike nanosleep: a thread that died holding a ticket would leave a hole.
-  const timespec pause{0, 20'000};
+  const timespec pause{0, static_cast<long>(std::clamp<uint64_t>((now - first_ns) / 2, 20'000, 5'000'000))};
   const int error = errno;
   syscall(SYS_nanosleep, &pause, nullptr);
   errno = error;
+  last_ns = gpulog_host_clock_ns();
 }

@@ -3,7 +3,6 @@
 #include <bit>
 #include <cstring>
 
-#include "gpulog/device/module.hpp"
 #include "producer/fork.hpp"
 
 namespace gpulog {
@@ -33,16 +32,11 @@ detail::SiteRef intern_site(Gpu* gpu, const detail::Site& site, const char* sign
                               std::bit_cast<const char*>(address + offsets[4])};
 }
 
-void write_from_host(detail::SiteRef site, Level level, std::string_view bytes) {
-  const u32 needed = level == Level::kOff ? abi::kSessionOpen : 1U << static_cast<u32>(level);
-  if ((detail::from_handle(&abi::Handle::levels) & needed) == 0) return;
-  site.control = detail::from_handle(&abi::Handle::control);
+void write_from_host(const abi::Handle& handle, detail::SiteRef site, u32 needed, std::string_view bytes) {
+  if ((handle.levels & needed) == 0) return;
+  site.control = handle.control;
   detail::Run run{bytes.data(), static_cast<u32>(bytes.size())};
-  detail::RecordCall record;
-  site.start(record.call);
-  record.run = &run;
-  record.bytes_left = run.size;
-  detail::write_long(record, detail::from_handle(&abi::Handle::step));
+  write_runs(site, handle.step, &run, run.size);
 }
 
 }  // namespace gpulog

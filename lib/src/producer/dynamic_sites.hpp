@@ -3,8 +3,8 @@
 
 #include <map>
 
-#include "gpulog/device/event_writer.hpp"
 #include "producer/gpu.hpp"
+#include "producer/statistics.hpp"
 
 namespace gpulog {
 
@@ -12,8 +12,7 @@ namespace gpulog {
 /// The result has no `control`. Equal sites are kept once. Throws when the room for them is used up.
 detail::SiteRef intern_site(Gpu* gpu, const detail::Site& site, const char* signature);
 
-/// Writes a record from the calling thread, to the session that host threads log to. `bytes` suit the signature.
-/// A `level` of Level::kOff means a record that no level turns off.
-void write_from_host(detail::SiteRef site, Level level, std::string_view bytes);
+/// Writes a record from the calling thread, if the handle has the `needed` level bit. `bytes` suit the signature.
+void write_from_host(const abi::Handle& handle, detail::SiteRef site, u32 needed, std::string_view bytes);
 
 }  // namespace gpulog

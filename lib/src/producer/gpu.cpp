@@ -65,12 +65,12 @@ Labels describe_device(const cuda::Driver& api, int device) {
 
 }  // namespace
 
-std::shared_ptr<Gpu> Gpu::current() {
+std::shared_ptr<Gpu> Gpu::current(std::optional<int> ordinal) {
   const cuda::Driver& api = cuda::driver();
   cuda::Context context = nullptr;
-  int device = 0;
+  int device = ordinal.value_or(0);
   u64 id = 0;
-  cuda::check(api.current_context(&context), "find the current context");
+  if (!ordinal) cuda::check(api.current_context(&context), "find the current context");
   if (context != nullptr) api.context_device(&device);
   // After cudaDeviceReset the thread still names the primary context, which has to be started again.
   if (context == nullptr || api.context_id(context, &id) != cuda::kSuccess) {
@@ -105,10 +105,14 @@ Gpu::Gpu(cuda::Context context, int device)
   if (gpulog_kernels[0] == 0) throw std::runtime_error{"this libgpulog was built without nvcc"};
   cuda::check(api_.context_id(context, &context_id_), "identify the context");
   const Scope scope{*this};
+  int multiprocessors = 1;
+  api_.device_attribute(&multiprocessors, cuda::kAttributeMultiprocessors, device);
+  multiprocessors_ = static_cast<u32>(multiprocessors);
   cuda::Module module = nullptr;
   cuda::check(api_.load_module(&module, gpulog_kernels), "load gpulog's kernels");
-  for (const char* name : {"gpulog_kernel_tick", "gpulog_kernel_read_clock", "gpulog_kernel_timer_start",
-                           "gpulog_kernel_timer_stop", "gpulog_kernel_gate"}) {
+  for (const char* name :
+       {"gpulog_kernel_tick", "gpulog_kernel_read_clock", "gpulog_kernel_timer_start", "gpulog_kernel_timer_stop",
+        "gpulog_kernel_gate", "gpulog_kernel_watch", "gpulog_kernel_gather"}) {
     cuda::check(api_.module_function(&kernels_[name], module, name), "find one of gpulog's kernels");
   }
   cuda::check(api_.create_stream(&copy_stream_, cuda::kStreamNonBlocking), "create a stream");
@@ -133,6 +137,36 @@ Gpu::Mapped Gpu::allocate_mapped(std::size_t bytes) {
   }
   spare_bytes_ -= bytes;
   return std::exchange(spare_, {spare_.host + bytes, spare_.device + bytes});
+}
+
+bool Gpu::is_idle(cuda::Stream stream) const {
+  const Scope scope{*this};
+  return api_.query_stream(stream) != cuda::kNotReady;
+}
+
+cuda::Pointer Gpu::workspace(cuda::Stream stream, std::size_t bytes) {
+  constexpr u64 kStreamPerThread = 2;
+  const Scope scope{*this};
+  int capturing = 0;
+  u64 capture = 0;
+  api_.capture_info(stream, &capturing, &capture);
+  const std::scoped_lock lock{allocating_};
+  cuda::Pointer& space =
+      workspaces_[{stream, capturing != 0 ? capture + 1 : 0,
+                   std::bit_cast<u64>(stream) == kStreamPerThread ? std::this_thread::get_id() : std::thread::id{}}];
+  if (space == 0) space = allocate(bytes);
+  return space;
+}
+
+cuda::Pointer Gpu::handle_in(cuda::Module module, cuda::Function function) const {
+  const Scope scope{*this};
+  cuda::Pointer address = 0;
+  std::size_t bytes = 0;
+  if ((module == nullptr && api_.function_module(&module, function) != cuda::kSuccess) ||
+      api_.module_global(&address, &bytes, module, "gpulog_device_handle") != cuda::kSuccess) {
+    throw std::invalid_argument{"that code does not include <gpulog/gpulog.hpp>, or is loaded on another GPU"};
+  }
+  return address;
 }
 
 bool Gpu::is_current() const {
@@ -214,9 +248,10 @@ void Gpu::read(void* to, cuda::Pointer from, std::size_t bytes) {
   }
 }
 
-void Gpu::launch_grid(std::string_view kernel, u32 blocks, u32 threads, cuda::Stream stream, void** arguments) const {
+void Gpu::launch_grid(std::string_view kernel, std::array<u32, 3> grid, u32 threads, cuda::Stream stream,
+                      void** arguments) const {
   const Scope scope{*this};
-  cuda::check(api_.launch(kernels_.at(kernel), blocks, 1, 1, threads, 1, 1, 0, stream, arguments, nullptr),
+  cuda::check(api_.launch(kernels_.at(kernel), grid[0], grid[1], grid[2], threads, 1, 1, 0, stream, arguments, nullptr),
               "launch one of gpulog's kernels");
 }
 

@@ -7,6 +7,7 @@
 #include <mutex>
 #include <optional>
 #include <span>
+#include <thread>
 
 #include "reader/clock.hpp"
 #include "reader/ring.hpp"
@@ -21,7 +22,8 @@ class Gpu {
  public:
   /// The Gpu of the calling thread's context; without one, of device 0's primary context. Throws the reason if there
   /// is none. The first call for a context loads a module, and so may synchronise.
-  static std::shared_ptr<Gpu> current();
+  /// With an `ordinal`, of that device's primary context.
+  static std::shared_ptr<Gpu> current(std::optional<int> ordinal = std::nullopt);
 
   /// Makes the context current and relaxes the thread's capture mode. Throws if the context has been destroyed.
   class Scope {
@@ -52,9 +54,19 @@ class Gpu {
   /// Launches one thread of a kernel from kernels.cu. The arguments must have its parameters' sizes.
   void launch(std::string_view kernel, cuda::Stream stream, auto... arguments) const {
     std::array<void*, sizeof...(arguments)> pointers{static_cast<void*>(&arguments)...};
-    launch_grid(kernel, 1, 1, stream, pointers.data());
+    launch_grid(kernel, {1, 1, 1}, 1, stream, pointers.data());
   }
-  void launch_grid(std::string_view kernel, u32 blocks, u32 threads, cuda::Stream stream, void** arguments) const;
+  void launch_grid(std::string_view kernel, std::array<u32, 3> grid, u32 threads, cuda::Stream stream,
+                   void** arguments) const;
+
+  [[nodiscard]] u32 multiprocessors() const { return multiprocessors_; }
+  [[nodiscard]] bool is_idle(cuda::Stream stream) const;
+
+  /// Device memory, zeroed at first, that no launch outside this stream (or this capture of it) is given.
+  cuda::Pointer workspace(cuda::Stream stream, std::size_t bytes);
+
+  /// The handle of a module that NVRTC compiled. Throws std::invalid_argument if it has none.
+  [[nodiscard]] cuda::Pointer handle_in(cuda::Module module, cuda::Function function) const;
 
   /// Pinned host memory that kernels can read and write.
   struct Mapped {
@@ -90,11 +102,13 @@ class Gpu {
   cuda::Context context_;
   u64 context_id_ = 0;
   int device_;
+  u32 multiprocessors_ = 1;
   Labels labels_;
   std::map<std::string_view, cuda::Function> kernels_;
   Mapped gates_{};
 
   std::mutex allocating_;
+  std::map<std::tuple<cuda::Stream, u64, std::thread::id>, cuda::Pointer> workspaces_;
   Mapped spare_{};
   std::size_t spare_bytes_ = 0;
 

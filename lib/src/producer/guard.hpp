@@ -1,7 +1,10 @@
 #pragma once
 
-#include <exception>
+#include <atomic>
+#include <stdexcept>
 #include <string>
+
+#include "sinks/notice.hpp"
 
 namespace gpulog {
 
@@ -16,6 +19,20 @@ auto guarded(const Body& body) noexcept -> decltype(body()) {
     last_error = error.what();
     return decltype(body())();
   }
+}
+
+/// For the C functions that return 0 for a bad argument. Any other failure is printed once, and the job goes on.
+template <class Body>
+int guarded_arguments(const Body& body) noexcept {
+  return guarded([&] {
+    static std::atomic<bool> told{false};
+    try {
+      body();
+    } catch (const std::runtime_error& error) {
+      if (!told.exchange(true)) notice(std::string{error.what()} + "; some records will be missing");
+    }
+    return 1;
+  });
 }
 
 }  // namespace gpulog

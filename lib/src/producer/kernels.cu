@@ -1,6 +1,7 @@
-// The library's own kernels. They are embedded as a fat binary and launched through the driver API, by one thread.
+// The library's own kernels. They are embedded as a fat binary and launched through the driver API.
 #include "gpulog/device/scopes.hpp"
 #include "gpulog/device/tick.hpp"
+#include "watch_kernel.cuh"
 
 using namespace gpulog;          // NOLINT(google-build-using-namespace): the kernels need C names.
 using namespace gpulog::detail;  // NOLINT(google-build-using-namespace)
@@ -24,4 +25,25 @@ extern "C" __global__ void gpulog_kernel_gate(u64* words, u64 token, u64 timeout
   for (const u64 began = clock_ns(); load(words) < token;) {
     if (clock_ns() - began >= timeout_ns) return store(words + 1, token);
   }
+}
+
+extern "C" __global__ void __launch_bounds__(kWatchThreads, 4)
+    gpulog_kernel_watch(const __grid_constant__ WatchLaunch launch) {
+  watch(launch);
+}
+
+extern "C" __global__ void gpulog_kernel_gather(const __grid_constant__ Gather gather) {
+  const u64 row = blockIdx.x + gridDim.x * (blockIdx.y + u64{gridDim.y} * blockIdx.z);
+  if (gather.wanted != nullptr && gather.wanted[row] == 0) return;
+  char bytes[Gather::kMaxValues * sizeof(u64)];
+  Run run{bytes, 0};
+  for (u32 i = 0; i < gather.count; ++i) {
+    const Gather::Source& source = gather.sources[i];
+    copy_bytes(
+        bytes + run.size,
+        source.column != nullptr ? source.column + row * source.bytes : reinterpret_cast<const char*>(&source.constant),
+        source.bytes);
+    run.size += source.bytes;
+  }
+  write_runs(gather.site, gather.step_counter, &run, run.size);
 }

@@ -93,9 +93,15 @@ bool ModuleBinder::locate() {
   return found;
 }
 
+void ModuleBinder::add(cuda::Pointer address) {
+  const std::scoped_lock lock{mutex_};
+  bindings_[kAdded | address] = {address};
+}
+
 void ModuleBinder::set(const abi::Handle& handle) {
   const std::scoped_lock lock{mutex_, modules().mutex};  // So that no module is unloaded during its copy.
-  std::erase_if(bindings_, [](const auto& entry) { return !modules().locators.contains(entry.first); });
+  std::erase_if(bindings_,
+                [](const auto& entry) { return entry.first < kAdded && !modules().locators.contains(entry.first); });
   constexpr std::size_t kLevelsAt = offsetof(abi::Handle, levels);
   for (auto& [serial, binding] : bindings_) {
     if (binding.address == 0) continue;

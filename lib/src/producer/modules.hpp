@@ -35,6 +35,9 @@ class ModuleBinder {
   /// Returns whether it found any.
   bool locate();
 
+  /// Adds a handle whose address the caller has found.
+  void add(cuda::Pointer address);
+
   void set(const abi::Handle& handle);
 
  private:
@@ -46,7 +49,8 @@ class ModuleBinder {
 
   Gpu* gpu_;
   std::mutex mutex_;
-  std::map<u64, Binding> bindings_;  ///< By the module's serial number.
+  std::map<u64, Binding> bindings_;          ///< By the module's serial number.
+  static constexpr u64 kAdded = 1ULL << 63;  ///< With an address, the key of one that has no serial number.
 };
 
 const abi::Handle& host_handle();

@@ -101,6 +101,12 @@ void SessionCore::bind_modules() {
   set_device_handles();
 }
 
+void SessionCore::bind_compiled(cuda::Module module, cuda::Function function) {
+  if (!binder_) return;
+  binder_->add(gpu_->handle_in(module, function));
+  set_device_handles();
+}
+
 void SessionCore::upkeep() {
   on_host_change_();
   const auto all = rings();

@@ -23,6 +23,8 @@ class SessionCore : public std::enable_shared_from_this<SessionCore> {
   /// Binds the modules that were loaded since the session opened. It may synchronise.
   void bind_modules();
 
+  void bind_compiled(cuda::Module module, cuda::Function function);
+
   /// Null if the session is closed, or could not make the ring.
   std::shared_ptr<StepWriterSide> add_step_ring(const StepPlan& plan);
   void remove_step_ring(const std::shared_ptr<StepWriterSide>& ring);
@@ -32,6 +34,7 @@ class SessionCore : public std::enable_shared_from_this<SessionCore> {
   std::string kernel_report();
 
   [[nodiscard]] Gpu* gpu() const { return gpu_.get(); }
+  [[nodiscard]] bool is_separate() const { return settings_.separate; }
   [[nodiscard]] Collector* collector() const { return collector_.get(); }
   [[nodiscard]] abi::Handle host_writers_handle() const;
   [[nodiscard]] abi::Handle kernel_writers_handle() const;

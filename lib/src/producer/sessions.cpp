@@ -34,7 +34,9 @@ Sessions& sessions() {
 /// Host threads log to the oldest session.
 void update_host_handle() {
   const std::scoped_lock lock{sessions().mutex};
-  set_host_handle(sessions().open.empty() ? abi::Handle{} : sessions().open.front().session->host_writers_handle());
+  const auto oldest =
+      std::ranges::find_if(sessions().open, [](const Sessions::Entry& entry) { return !entry.session->is_separate(); });
+  set_host_handle(oldest == sessions().open.end() ? abi::Handle{} : oldest->session->host_writers_handle());
 }
 
 void close_where(const auto& predicate) {
@@ -53,15 +55,16 @@ void close_where(const auto& predicate) {
 }
 
 /// Exit handlers run in reverse, so one that is registered after CUDA has started runs while CUDA still works.
-void close_at_exit(bool uses_cuda) {
-  static std::array<std::once_flag, 2> registered;
-  std::call_once(registered.at(uses_cuda ? 1 : 0),
-                 [] { (void)std::atexit([] { close_where([](const Sessions::Entry&) { return true; }); }); });
+template <bool kUsesCuda>
+void close_at_exit() {
+  static const int kRegistered = std::atexit(
+      [] { close_where([](const Sessions::Entry& entry) { return (entry.session->gpu() != nullptr) == kUsesCuda; }); });
+  (void)kRegistered;
 }
 
-std::shared_ptr<Gpu> find_gpu() {
+std::shared_ptr<Gpu> find_gpu(const Settings& settings) {
   try {
-    return Gpu::current();
+    return Gpu::current(settings.gpu);
   } catch (const std::runtime_error& error) {
     // Where there is no GPU at all, a host-only session is what the program expects.
     if (cuda::driver_in_use() && fork_generation() == 0) notice(fmt::format("{}; kernels will not log", error.what()));
@@ -71,8 +74,9 @@ std::shared_ptr<Gpu> find_gpu() {
 
 std::shared_ptr<SessionCore> join(const Settings& settings, const std::shared_ptr<Gpu>& gpu) {
   Sessions& all = sessions();
-  const auto twin =
-      std::ranges::find(all.open, gpu.get(), [](const Sessions::Entry& entry) { return entry.session->gpu(); });
+  const auto twin = std::ranges::find_if(all.open, [&](const Sessions::Entry& entry) {
+    return entry.session->gpu() == gpu.get() && !entry.session->is_separate() && !settings.separate;
+  });
   if (twin != all.open.end()) {
     if (settings.collect && twin->session->collector() == nullptr)
       throw std::invalid_argument{
@@ -87,7 +91,7 @@ std::shared_ptr<SessionCore> join(const Settings& settings, const std::shared_pt
     all.open.push_back({session, 1});
   }
   update_host_handle();
-  close_at_exit(gpu != nullptr);
+  gpu ? close_at_exit<true>() : close_at_exit<false>();
   return session;
 }
 
@@ -95,9 +99,11 @@ std::shared_ptr<SessionCore> join(const Settings& settings, const std::shared_pt
 
 std::shared_ptr<SessionCore> join_session(const Settings& settings) {
   if (settings.disabled) return nullptr;
+  // Before the lock: starting CUDA may load a profiler, which opens a session of its own.
+  const std::shared_ptr<Gpu> gpu = settings.host_only ? nullptr : find_gpu(settings);
   const std::scoped_lock changing{sessions().changing};
   try {
-    return join(settings, settings.host_only ? nullptr : find_gpu());
+    return join(settings, gpu);
   } catch (const std::runtime_error& error) {
     notice(fmt::format("{}; nothing will be logged", error.what()));
     return nullptr;
@@ -108,7 +114,7 @@ std::shared_ptr<SessionCore> current_session() {
   const std::scoped_lock lock{sessions().mutex};
   std::shared_ptr<SessionCore> host_only;
   for (const Sessions::Entry& entry : sessions().open) {
-    if (entry.session->gpu() == nullptr) host_only = entry.session;
+    if (entry.session->gpu() == nullptr && !entry.session->is_separate()) host_only = entry.session;
     if (entry.session->gpu() != nullptr && entry.session->gpu()->is_current()) return entry.session;
   }
   return host_only;

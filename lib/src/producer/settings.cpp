@@ -84,7 +84,9 @@ void read_labels(Labels& labels) {
 
 Settings Settings::read(const char* app, const gpulog_session_options& options) {
   Settings settings;
-  settings.host_only = options.host_only != 0;
+  settings.separate = options.separate != 0;
+  settings.host_only = options.host_only != 0 || settings.separate;
+  if (options.gpu > 0) settings.gpu = options.gpu - 1;
   settings.collect = options.collect != 0;
   const std::string name = app == nullptr || *app == 0 ? program_invocation_short_name : app;
   if (name.size() > abi::kMaxNameBytes)

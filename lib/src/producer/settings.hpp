@@ -1,6 +1,8 @@
 // What the program's options and its environment ask of a session.
 #pragma once
 
+#include <optional>
+
 #include "gpulog/abi/control.hpp"
 #include "gpulog/gpulog.h"
 #include "reader/ring.hpp"
@@ -11,6 +13,8 @@ struct Settings {
   bool disabled = false;
   bool host_only = false;
   bool collect = false;
+  bool separate = false;
+  std::optional<int> gpu;
   Level level = Level::kInfo;
   u64 patience_ns = abi::kDefaultPatienceNs;
   u32 gpu_slots = 1U << 18;

@@ -8,6 +8,7 @@
 #include "gpulog/device/scopes.hpp"
 #include "producer/dynamic_sites.hpp"
 #include "producer/guard.hpp"
+#include "producer/handles.hpp"
 #include "producer/sessions.hpp"
 #include "sinks/notice.hpp"
 
@@ -40,8 +41,9 @@ detail::SiteRef duration_site(Gpu* gpu, const char* name) {
       gpu, {{"", "", label.c_str(), ""}, 0, abi::SiteKind::kDuration, Level::kInfo, abi::Syntax::kBraces}, "Q");
 }
 
-void write_host_duration(const detail::SiteRef& site, u64 duration_ns) {
-  write_from_host(site, Level::kOff, {reinterpret_cast<const char*>(&duration_ns), sizeof duration_ns});
+void write_host_duration(const SessionCore& session, const detail::SiteRef& site, u64 duration_ns) {
+  write_from_host(session.host_writers_handle(), site, abi::kSessionOpen,
+                  {reinterpret_cast<const char*>(&duration_ns), sizeof duration_ns});
 }
 
 void start(gpulog_timer& timer, const char* name) {
@@ -60,19 +62,9 @@ void start(gpulog_timer& timer, const char* name) {
 
 void stop(const gpulog_timer& timer) {
   const Gpu* gpu = timer.session->gpu();
-  if (gpu == nullptr) return write_host_duration(timer.site, gpulog_host_clock_ns() - timer.token);
+  if (gpu == nullptr) return write_host_duration(*timer.session, timer.site, gpulog_host_clock_ns() - timer.token);
   if (const u64* step = timer.session->kernel_writers_handle().step)
     gpu->launch("gpulog_kernel_timer_stop", timer.stream, timer.site, step, timer.token);
-}
-
-/// A timer that cannot run says so once, since it may be in a loop.
-void attempt(const auto& action) {
-  static std::atomic<bool> told{false};
-  try {
-    action();
-  } catch (const std::runtime_error& error) {
-    if (!told.exchange(true)) notice(fmt::format("{}; a timer will record nothing", error.what()));
-  }
 }
 
 }  // namespace
@@ -84,22 +76,23 @@ gpulog_timer* gpulog_timer_start(const char* name, CUstream_st* stream) {
 #ifdef GPULOG_HAS_NVTX
     timer->range = nvtxRangeStartA(name == nullptr ? "" : name);
 #endif
-    attempt([&] { start(*timer, name); });
+    guarded_arguments([&] { start(*timer, name); });
     return timer.release();
   });
 }
 
 void gpulog_timer_stop(gpulog_timer* timer) {
   if (timer == nullptr) return;
-  if (timer->session) guarded([&] { attempt([&] { stop(*timer); }); });
+  if (timer->session) guarded_arguments([&] { stop(*timer); });
 #ifdef GPULOG_HAS_NVTX
   nvtxRangeEnd(timer->range);
 #endif
   delete timer;
 }
 
-void gpulog_record_duration(const char* name, uint64_t duration_ns) {
-  guarded([&] { write_host_duration(duration_site(nullptr, name), duration_ns); });
+void gpulog_record_duration(gpulog_session* session, const char* name, uint64_t duration_ns) {
+  if (const SessionCore* core = core_of(session))
+    guarded_arguments([&] { write_host_duration(*core, duration_site(nullptr, name), duration_ns); });
 }
 
 gpulog_gate* gpulog_gate_hold(CUstream_st* stream, uint64_t timeout_ns) {

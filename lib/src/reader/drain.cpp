@@ -46,6 +46,10 @@ Clock::time_point Drain::make_round(const Feeds& feeds, Workspace& workspace) {
   };
   Clock::time_point now = Clock::now();
   Clock::time_point next = now + std::chrono::seconds{1};
+  workspace.batch.clear();
+  for (const auto& feed : feeds) {
+    if (feed->due() <= now) feed->prefetch();
+  }
   for (const auto& feed : feeds) {
     if (feed->due() <= now) {
       feed->pass(workspace, now, call_for_help);

@@ -27,6 +27,8 @@ EventSource::EventSource(const SegmentView& segment, Ring ring, const ReadOption
 
 void EventSource::set_goal(const Pass& /*pass*/) { goal_ = next_ + segment_.description().slots; }
 
+Doorbell EventSource::doorbell() const { return {segment_.slot(next_), 0xff, abi::tag_of(next_, slot_bits_), true}; }
+
 u64 EventSource::claimed_ahead() const {
   const u64 claimed = load_shared(&segment_.header().status.claimed);
   return claimed > next_ ? std::min<u64>(claimed - next_, segment_.description().slots) : 0;
@@ -70,8 +72,7 @@ bool EventSource::has_tag(u64 ticket, u32 continues) const {
     return true;
   }
   const Site* site = sites_.find(batch, id);
-  if (site == nullptr || (site->kind != Kind::kMessage && site->kind != Kind::kFailedCheck &&
-                          site->kind != Kind::kDuration)) [[unlikely]] {
+  if (site == nullptr || (!has_line(site->kind) && site->kind != Kind::kDuration)) [[unlikely]] {
     throw BadSegment{fmt::format("a record refers to site {}, which is not a message in the catalog", id)};
   }
   std::size_t size = site->value_bytes;

@@ -10,6 +10,8 @@ class EventSource final : public Source {
  public:
   EventSource(const SegmentView& segment, Ring ring, const ReadOptions& options);
 
+  [[nodiscard]] Doorbell doorbell() const override;
+
  private:
   using Slot = u32[abi::kSlotWords];
 

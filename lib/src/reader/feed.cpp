@@ -8,6 +8,12 @@ using namespace std::chrono_literals;
 constexpr Clock::duration kActiveInterval = 500us;
 constexpr Clock::duration kIdleInterval = 12ms;
 constexpr Clock::duration kActiveFor = 2s;
+constexpr Clock::duration kDozeFor = 250ms;
+
+/// Idle rings are all looked at in the same moments, so that many of them cost one wake-up.
+Clock::time_point next_multiple(Clock::time_point now, Clock::duration interval) {
+  return now + interval - now.time_since_epoch() % interval;
+}
 
 }  // namespace
 
@@ -63,15 +69,22 @@ void Feed::schedule(const Batch& batch, Clock::time_point now) {
   if (!batch.records.empty()) last_records_ = now;
   if (batch.more) last_backlog_ = now;
   const bool active = now - last_records_ < kActiveFor || ending_ != Ending::kNone;
-  // Idle rings are all polled at the same moments, so that many of them cost one wake-up.
-  due_ = active ? now + std::min((now - last_backlog_) / 8, kActiveInterval)
-                : now + kIdleInterval - now.time_since_epoch() % kIdleInterval;
+  due_ = active ? now + std::min((now - last_backlog_) / 8, kActiveInterval) : next_multiple(now, kIdleInterval);
+  doze_until_ = active || batch.more ? now : next_multiple(now, kDozeFor);
+  doorbell_ = source_->doorbell();
+  bell_word_.store(doorbell_.word, std::memory_order_relaxed);
+  if (hurried_ || batch.more) due_ = now;
 }
 
 void Feed::pass(Workspace& workspace, Clock::time_point now, const std::function<void()>& on_backlog) {
   Batch& batch = workspace.batch;
   std::unique_lock lock{polling_, std::try_to_lock};
   if (!lock || saw_last_) return;
+  if (now < doze_until_ && !hurried_ && !doorbell_.is_ringing()) {
+    due_.store(next_multiple(now, kIdleInterval), std::memory_order_relaxed);
+    return;
+  }
+  hurried_ = false;
   poll(batch, now);
   schedule(batch, now);
   if (batch.empty()) return;

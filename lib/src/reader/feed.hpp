@@ -30,7 +30,13 @@ class Feed {
   void abandon();
 
   /// Makes the next poll due at once.
-  void hurry() { due_ = Clock::time_point{}; }
+  void hurry() {
+    hurried_ = true;
+    due_ = Clock::time_point{};
+  }
+
+  /// Starts fetching what the next pass will look at.
+  void prefetch() const { __builtin_prefetch(bell_word_.load(std::memory_order_relaxed)); }
 
   [[nodiscard]] Clock::time_point due() const { return due_; }
   [[nodiscard]] bool ended() const { return ended_; }
@@ -60,8 +66,12 @@ class Feed {
   std::atomic<Ending> ending_{Ending::kNone};
   std::atomic<Clock::time_point> due_{};
   std::atomic<bool> ended_{false};
+  std::atomic<bool> hurried_{false};
+  std::atomic<const u64*> bell_word_{nullptr};
 
   std::mutex polling_;  ///< Guards the source's poll, and the members below.
+  Doorbell doorbell_;
+  Clock::time_point doze_until_;  ///< An idle ring is polled in full only then, or when its doorbell rings.
   u32 next_turn_ = 0;
   bool saw_last_ = false;
   Clock::time_point last_records_ = Clock::now();

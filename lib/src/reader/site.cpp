@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cstring>
 #include <set>
+#include <sstream>
 
 #include "gpulog/abi/event_ring.hpp"
 #include "gpulog/abi/format.hpp"
@@ -14,9 +15,7 @@
 namespace gpulog {
 namespace {
 
-[[noreturn]] void refuse(std::string_view problem) {
-  throw BadSegment{fmt::format("a site in the catalog has {}", problem)};
-}
+[[noreturn]] void refuse(std::string_view problem) { throw BadSegment{fmt::format("a site has {}", problem)}; }
 
 /// Walks one item of a signature, checking it and gathering what goes between its values.
 class Punctuator {
@@ -90,7 +89,8 @@ std::vector<std::string> names_in_format(const Site& site) {
 
 Kind kind_of(u8 declared) {
   switch (abi::SiteKind{declared}) {
-    case abi::SiteKind::kStepRecord: return Kind::kStepRecord;
+    case abi::SiteKind::kStepRecord:
+    case abi::SiteKind::kMeasurement: return Kind::kStepRecord;
     case abi::SiteKind::kMessage: return Kind::kMessage;
     case abi::SiteKind::kCheck:
     case abi::SiteKind::kAssert: return Kind::kFailedCheck;
@@ -176,12 +176,20 @@ Site parse_entry(std::string_view entry) {
   std::vector<std::string> names;
   while (names.size() < header.field_names) names.push_back(next_text(abi::kMaxNameBytes));
 
-  if (site.kind == Kind::kStepRecord &&
-      (signature != std::string(names.size(), 'f') || names.size() > abi::kMaxStepValues || !site.format.empty())) {
-    refuse("step fields that are not up to 12 named floats");
-  }
-  if (site.kind != Kind::kStepRecord && !names.empty()) refuse("names outside its format");
+  const bool is_measurement = abi::SiteKind{header.kind} == abi::SiteKind::kMeasurement;
+  if (abi::SiteKind{header.kind} != abi::SiteKind::kStepRecord && !names.empty()) refuse("names outside its format");
+  std::istringstream listed{is_measurement ? std::exchange(site.format, {}) : ""};
+  for (std::string name; std::getline(listed, name);) names.push_back(name);
   site.set_fields(signature, names);
+  if (site.kind == Kind::kStepRecord) {
+    const bool numbers = signature.size() == names.size() && signature.find_first_of("s({") == std::string::npos;
+    const bool named =
+        std::ranges::all_of(names, [](const std::string& name) { return name.size() - 1 < abi::kMaxNameBytes; });
+    if (!numbers || !named || !site.format.empty() || site.syntax != abi::Syntax::kBraces)
+      refuse("fields that are not numbers with names of 1 to 256 bytes");
+    site.declared_fields = static_cast<u32>(names.size());
+    for (Field& field : site.fields) field.role = Role::kGauge;
+  }
   if (site.kind == Kind::kDuration && signature != "Q") refuse("a duration that is not one integer");
   if (site.kind == Kind::kWait && (site.has_strings || site.value_bytes > abi::kFirstSlotBytes))
     refuse("a wait whose values do not fit");

@@ -5,6 +5,7 @@ namespace gpulog {
 const Site& SiteBook::add(Batch& batch, Site site) {
   constexpr u32 kRoomForOwnSites = 256;
   if (sites_.size() + kRoomForOwnSites >= kMaxSites) throw BadSegment{"the ring has too many sites"};
+  if (site.kind == Kind::kStepRecord) site.line_every = std::max(segment_.description().line_every, 1U);
   if (policy_) policy_(*ring_, site);
   return keep(batch, std::move(site));
 }

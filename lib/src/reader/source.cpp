@@ -89,7 +89,7 @@ void Source::thin_out(Batch& batch) {
     const Site& site = *record.site;
     if (site.line_every == 1) continue;
     Thinning& thinning = thinning_[site.index];
-    const u64 number = site.kind == Kind::kStepRecord ? record.step : thinning.seen++;
+    const u64 number = site.kind == Kind::kStepRecord && record.step != abi::kNoStep ? record.step : thinning.seen++;
     record.muted = site.line_every == 0 || number % site.line_every != 0;
     const Payload payload = batch.payload(record);
     u32 non_finite = 0;

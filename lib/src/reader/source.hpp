@@ -25,6 +25,18 @@ struct Remains {
 /// Called after all of a session's other records have been consumed.
 using Obituary = std::function<Remains()>;
 
+/// A word of the segment that shows whether there are new records, far more cheaply than a poll.
+struct Doorbell {
+  const u64* word = nullptr;  ///< Null if only a poll can tell.
+  u64 mask = 0;
+  u64 value = 0;
+  bool rings_if_equal = false;
+
+  [[nodiscard]] bool is_ringing() const {
+    return word == nullptr || ((load_shared(word) & mask) == value) == rings_if_equal;
+  }
+};
+
 class Source {
  public:
   /// Resumes at the segment's cursor. Throws BadSegment.
@@ -42,6 +54,9 @@ class Source {
 
   /// Releases a non-empty batch's room in the ring. Call it in the order of polling.
   void commit(const Batch& batch);
+
+  /// Valid until the next poll.
+  [[nodiscard]] virtual Doorbell doorbell() const = 0;
 
   void lose(Loss loss, u64 count) { accounts_.lose(loss, count); }
 

@@ -43,6 +43,11 @@ StepSource::StepSource(const SegmentView& segment, Ring ring, const ReadOptions&
       step_sites_(per_step_),
       last_seen_(per_step_) {}
 
+Doorbell StepSource::doorbell() const {
+  const bool own_tick = (flags() & abi::kOwnCounter) != 0 && (announced_ == 0 || announced_ != newest_);
+  return {own_tick ? nullptr : &segment_.header().head.announced, ~0ULL, announced_, false};
+}
+
 u64 StepSource::widen(u32 step) const {
   const i64 nearest = static_cast<i64>(cursor_) + static_cast<int>(step - static_cast<u32>(cursor_));
   return nearest < 0 ? step : static_cast<u64>(nearest);
@@ -208,7 +213,7 @@ void StepSource::add_step_site(Batch& batch, Site site) {
   const u32 types = segment_.description().types_per_kernel;
   const u32 index = site.kernel_id * types + site.record_type;
   if (site.kind != Kind::kStepRecord || site.record_type >= types || index >= per_step_ ||
-      step_sites_[index] != nullptr) {
+      step_sites_[index] != nullptr || site.fields.size() > abi::kMaxStepValues) {
     throw BadSegment{"the catalog declares something that is not one of the ring's records"};
   }
   const std::size_t declared = site.fields.size();
@@ -225,7 +230,7 @@ void StepSource::add_step_site(Batch& batch, Site site) {
   site.set_fields(std::string(abi::kMaxStepValues, 'f'), names);
   for (Field& field : site.fields) field.role = Role::kGauge;
   site.declared_fields = static_cast<u32>(declared);
-  site.line_every = std::max(segment_.description().line_every, 1U);
+
   step_sites_[index] = &sites_.add(batch, std::move(site));
 }
 

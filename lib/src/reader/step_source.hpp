@@ -22,6 +22,8 @@ class StepSource final : public Source {
  public:
   StepSource(const SegmentView& segment, Ring ring, const ReadOptions& options);
 
+  [[nodiscard]] Doorbell doorbell() const override;
+
  private:
   /// What a look at the whole ring found.
   struct Survey {

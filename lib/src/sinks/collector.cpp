@@ -34,12 +34,13 @@ class Collector::RingSink final : public Sink {
 
 std::unique_ptr<Sink> Collector::make_sink(const Ring& ring) { return std::make_unique<RingSink>(*this, ring); }
 
-void Collector::show(const Pile& pile, const std::function<void(const gpulog_record&)>& visit) {
+void Collector::show(Pile& pile, const std::function<void(const gpulog_record&)>& visit) {
   const Batch& batch = pile.batches.front();
   const Record& record = batch.records[pile.next];
   const Site& site = *record.site;
   const Payload payload = batch.payload(record);
-  std::vector<gpulog_value> values;
+  std::vector<gpulog_value>& values = pile.values;
+  values.clear();
   for (const Field& field : site.fields) {
     for (const Value& value : std::span{site.values}.subspan(field.first_value, field.value_count)) {
       if (!payload.has(value)) break;
@@ -49,9 +50,17 @@ void Collector::show(const Pile& pile, const std::function<void(const gpulog_rec
       values.push_back({field.name.c_str(), value.type.code, bytes.data(), bytes.size()});
     }
   }
-  Buffer text;
-  pile.vocabulary->text.append(text, batch, {&record});
-  text.truncate(text.size() - 1);
+  if (pile.next == 0) {
+    std::vector<const Record*> all;
+    for (const Record& each : batch.records) all.push_back(&each);
+    pile.lines.truncate(0);
+    pile.vocabulary->text.append(pile.lines, batch, all);
+    pile.unshown = pile.lines.view();
+  }
+  Buffer& text = pile.text;
+  text.truncate(0);
+  text.append(pile.unshown.substr(0, pile.unshown.find('\n')));
+  pile.unshown.remove_prefix(text.size() + 1);
   text.append('\0');
   const std::size_t message = text.size();
   pile.vocabulary->text.append_message(text, record, payload);

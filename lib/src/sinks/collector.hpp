@@ -29,9 +29,13 @@ class Collector {
     std::shared_ptr<Vocabulary> vocabulary;
     std::deque<Batch> batches;
     std::size_t next = 0;  ///< In the first batch.
+    Buffer lines;          ///< Of the first batch.
+    std::string_view unshown;
+    Buffer text;
+    std::vector<gpulog_value> values;
   };
 
-  static void show(const Pile& pile, const std::function<void(const gpulog_record&)>& visit);
+  static void show(Pile& pile, const std::function<void(const gpulog_record&)>& visit);
 
   std::mutex mutex_;
   std::map<u32, Pile> piles_;  ///< By ring.

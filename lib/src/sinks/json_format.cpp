@@ -104,7 +104,7 @@ void JsonFormat::append_body(Buffer& out, const Record& record, const Payload& p
   const Prepared& prepared = sites_[site];
   out.append(prepared.names);
   if (site.kind == Kind::kStepRecord) {
-    if (record.bytes == 0) out.append(R"(,"fields":{)");
+    if (record.bytes == 0 && !site.fields.empty()) out.append(R"(,"fields":{)");
   } else {
     if (site.kind != Kind::kEvent) append_place(out, Place::of(record.origin));
     out.append(R"(,"message":")");

@@ -81,7 +81,7 @@ struct Output::State {
         lock.unlock();
         const std::size_t written = write(piece);
         lock.lock();
-        chunk->lost_lines += lines_in(piece.substr(written));
+        if (written != piece.size()) chunk->lost_lines += lines_in(piece.substr(written));
         stuck = false;
       }
       chunk->state = Chunk::State::kDone;

@@ -86,8 +86,15 @@ void SeriesSink::prepare(const Site& site) {
     case Kind::kStepRecord: {
       // Undeclared fields appear while a batch is consumed, which cannot refuse, so they are paid for now.
       const u64 fields = site.declared_fields != 0 ? site.declared_fields : site.fields.size();
-      target.record = &find_or_add(series_->records, {site.function, site.name}, 1 + kSeriesPerField * fields);
-      const std::scoped_lock lock{job_->mutex};
+      target.record = &find_or_add(series_->records, {site.function, site.name}, 1);
+      std::unique_lock lock{job_->mutex};
+      const auto is_new = [&](const Field& field) {
+        return std::ranges::count(target.record->fields, field.name, &FieldSeries::name) == 0;
+      };
+      const auto added = static_cast<u64>(std::ranges::count_if(std::span{site.fields}.first(fields), is_new));
+      lock.unlock();
+      lease_->reserve(kSeriesPerField * added);
+      lock.lock();
       while (target.fields.size() < site.declared_fields)
         target.fields.push_back(&field_of(*target.record, site.fields[target.fields.size()].name));
       break;
@@ -121,14 +128,16 @@ void SeriesSink::prepare(const Site& site) {
 
 void SeriesSink::add_step_record(Target& target, const Record& record, const Payload& payload, i64 period) {
   ++target.record->count;
-  for (std::size_t i = 0; i < record.bytes / sizeof(float); ++i) {
+  const std::vector<Value>& values = record.site->values;
+  for (std::size_t i = 0; i < values.size() && payload.has(values[i]); ++i) {
     if (i == target.fields.size()) [[unlikely]]
       target.fields.push_back(&field_of(*target.record, record.site->fields[i].name));
     FieldSeries& field = *target.fields[i];
-    const double value = payload.at<float>(i * sizeof(float));
+    const double value =
+        values[i].type.code == 'f' ? payload.at<float>(values[i].offset) : payload.as_double(values[i]);
     if (!std::isfinite(value)) [[unlikely]] {
       ++field.non_finite;
-      if (!field.first_non_finite_step) field.first_non_finite_step = record.step;
+      if (!field.first_non_finite_step) field.first_non_finite_step = record.step == abi::kNoStep ? 0 : record.step;
       continue;
     }
     field.latest = value;
@@ -174,6 +183,8 @@ void SeriesSink::consume(const Batch& batch, Scratch& /*scratch*/) {
   for (auto record = batch.records.begin(); record != batch.records.end();) {
     const Site& site = *record->site;
     Target& target = targets_[site];
+    if (site.kind < Kind::kEvent) last_message = &*record;
+
     // A flood is mostly long runs of one site.
     const auto run_end =
         std::find_if(record, batch.records.end(), [&site](const Record& other) { return other.site != &site; });
@@ -187,7 +198,6 @@ void SeriesSink::consume(const Batch& batch, Scratch& /*scratch*/) {
       if (target.second_count != nullptr) *target.second_count += static_cast<u64>(run_end - record);
       if (site.kind == Kind::kFailedCheck && series_->first_failed_check.empty())
         note_failed_check(*record, batch.payload(*record));
-      last_message = &*record;
       record = run_end;
     }
     for (; record != run_end; ++record) {

@@ -68,7 +68,7 @@ void TextFormat::append(Buffer& out, const Batch& batch, const std::vector<const
   TextHeading heading{colour_};
   for (const Record* record : records) {
     heading.append(out, {record->time_ns, record->site->level, who_, record->step, sites_[*record->site].where,
-                         Place::of(record->origin)});
+                         record->site->kind == Kind::kStepRecord ? Place{} : Place::of(record->origin)});
     append_message(out, *record, batch.payload(*record));
     out.append('\n');
   }

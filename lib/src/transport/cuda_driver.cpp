@@ -45,6 +45,16 @@ const Driver& driver() {
 
 bool driver_in_use() noexcept { return in_use; }
 
+int current_device() noexcept {
+  void* library = dlopen("libcuda.so.1", RTLD_LAZY | RTLD_NOLOAD);
+  if (library == nullptr) return -1;
+  const auto context_device = reinterpret_cast<Result (*)(int*)>(dlsym(library, "cuCtxGetDevice"));
+  int device = -1;
+  if (context_device == nullptr || context_device(&device) != kSuccess) device = -1;
+  dlclose(library);
+  return device;
+}
+
 void check(Result result, const char* action) {
   if (result == kSuccess) return;
   const char* text = nullptr;

@@ -20,7 +20,7 @@ using Stream = CUstream_st*;
 inline constexpr Result kSuccess = 0;
 inline constexpr Result kNotReady = 600;
 inline constexpr int kAttributeMultiprocessors = 16;
-inline constexpr int kAttributeThreadsPerMultiprocessor = 39;
+
 inline constexpr int kAttributeMajor = 75;
 inline constexpr int kAttributeMinor = 76;
 inline constexpr int kAttributeHostNumaId = 134;
@@ -72,6 +72,9 @@ struct Access {
   X(copy, cuMemcpyAsync, Pointer, Pointer, std::size_t, Stream)                                                     \
   X(pin, cuMemHostRegister_v2, void*, std::size_t, unsigned)                                                        \
   X(device_pointer, cuMemHostGetDevicePointer_v2, Pointer*, void*, unsigned)                                        \
+  X(capture_info, cuStreamGetCaptureInfo, Stream, int*, u64*)                                                       \
+  X(function_module, cuFuncGetModule, Module*, Function)                                                            \
+  X(module_global, cuModuleGetGlobal_v2, Pointer*, std::size_t*, Module, const char*)                               \
   X(load_module, cuModuleLoadData, Module*, const void*)                                                            \
   X(module_function, cuModuleGetFunction, Function*, Module, const char*)                                           \
   X(launch, cuLaunchKernel, Function, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, Stream, \
@@ -99,6 +102,9 @@ const Driver& driver();
 
 /// Whether this process has initialised the driver, and so holds GPU devices open.
 [[nodiscard]] bool driver_in_use() noexcept;
+
+/// The device of the calling thread's context, or -1. It neither loads nor initialises the driver.
+[[nodiscard]] int current_device() noexcept;
 
 /// Throws "cannot `action`: reason" unless the call succeeded.
 void check(Result result, const char* action);

@@ -17,11 +17,23 @@ enum ReservedSite : u16 {
   kSiteDelivered = 0xffff,    ///< Set by a reader on a record that it delivered ahead of its cursor.
 };
 
-enum class SiteKind : u8 { kStepRecord, kMessage, kCheck, kAssert, kCounter, kHistogram, kDuration, kWait, kCount };
+enum class SiteKind : u8 {
+  kStepRecord,
+  kMessage,
+  kCheck,
+  kAssert,
+  kCounter,
+  kHistogram,
+  kDuration,
+  kWait,
+  kMeasurement,
+  kCount
+};
 enum class Syntax : u8 { kBraces, kPrintf, kStream, kCount };
 
 /// Followed by NUL-terminated strings: file, function, name, format, signature, and then any field names.
 /// For a step record, `function` is the kernel's name. For a check, `name` is the condition.
+/// A measurement is a step record of the event ring, with fields of any type; its format is their names, one to a line.
 struct EntryHeader {
   u16 bytes;  ///< Of the whole entry, a multiple of kCatalogUnit. Zero until the rest is in place.
   u16 cell;   ///< The first of the site's totals, or zero. For a wait, its table.

@@ -56,7 +56,7 @@ GPULOG_DETECT(kHasY, any<T>().y);
 GPULOG_DETECT(kHasZ, any<T>().z);
 GPULOG_DETECT(kHasW, any<T>().w);
 GPULOG_DETECT(kIsStringClass, Text{any<T>().data(), any<T>().length()});
-GPULOG_DETECT(kIsInteger, ~any<T>());
+GPULOG_DETECT(kIsInteger, any<T>() % 2);
 #undef GPULOG_DETECT
 // NOLINTEND(bugprone-macro-parentheses, bugprone-sizeof-expression)
 

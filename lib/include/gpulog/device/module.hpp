@@ -10,14 +10,17 @@
 // NOLINTBEGIN(misc-anonymous-namespace-in-header, misc-use-anonymous-namespace, bugprone-dynamic-static-initializers)
 namespace gpulog::detail {
 
-#ifdef __CUDACC__
-static __constant__ abi::Handle device_handle;
+#ifdef __CUDACC_RTC__
+extern "C" {
+__constant__ abi::Handle gpulog_device_handle;  // gpulog_session_bind finds it by name.
+}
+#elif defined(__CUDACC__)
+static __constant__ abi::Handle gpulog_device_handle;
 
-#ifndef __CUDACC_RTC__
 static void* locate_device_handle() {
   const cudaError_t pending = cudaPeekAtLastError();
   void* address = nullptr;
-  if (cudaGetSymbolAddress(&address, device_handle) == cudaSuccess) return address;
+  if (cudaGetSymbolAddress(&address, gpulog_device_handle) == cudaSuccess) return address;
   if (pending == cudaSuccess) (void)cudaGetLastError();
   return nullptr;
 }
@@ -33,13 +36,12 @@ struct ModuleEntry {
 };
 static const ModuleEntry kModuleEntry{locate_device_handle};
 #endif
-#endif
 
 /// One member of the handle. The library may change the host's at any time.
 template <class T>
 static GPULOG_INLINE T from_handle(T abi::Handle::* member) {
 #ifdef __CUDA_ARCH__
-  return device_handle.*member;
+  return gpulog_device_handle.*member;
 #else
   return __atomic_load_n(&(static_cast<const abi::Handle*>(gpulog_host_handle(abi::kControlVersion))->*member),
                          __ATOMIC_ACQUIRE);

@@ -44,8 +44,8 @@ class Session {
 
  protected:
   Session(const std::string& app, const SessionOptions& options, bool collect) {
-    const gpulog_session_options plain{options.host_only ? 1 : 0, collect ? 1 : 0, static_cast<int>(options.on_full),
-                                       options.ring_bytes};
+    const gpulog_session_options plain{
+        options.host_only ? 1 : 0, collect ? 1 : 0, static_cast<int>(options.on_full), options.ring_bytes, 0, 0};
     handle_.reset(gpulog_session_open(app.c_str(), &plain));
     if (!handle_) throw std::invalid_argument{std::string{"gpulog: "} + gpulog_last_error()};
   }

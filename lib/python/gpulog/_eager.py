@@ -1,0 +1,75 @@
+"""What the public calls do outside torch.compile, and what its compiled graphs call."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Mapping
+from ctypes import c_int64
+from typing import Any
+
+from gpulog import _sessions, _sites
+from gpulog._arrays import Array, describe
+from gpulog._library import Source, Tensor, encode, lib
+
+
+def step(stream: int | None) -> None:
+    session = _sessions.current_session()
+    session.tick(session.current_stream() if stream is None else stream)
+
+
+def log(record: str, values: Mapping[str, Any], stream: int | None) -> None:
+    if not values:
+        return
+    codes, held = zip(*(_sites.scalar(name, value, stream) for name, value in values.items()))
+    site = _sites.measurement_site(record, tuple(values), "".join(codes))
+    arrays = [each for each in held if isinstance(each, Array)]
+    if arrays:
+        session, stream = _sessions.place_of(arrays)
+    else:
+        session = _sessions.current_session()
+        stream = session.current_stream() if stream is None else stream
+    if not arrays and not lib.gpulog_session_on_gpu(session.handle):
+        data = b"".join(held)
+        lib.gpulog_site_write(session.handle, site, data, len(data))
+        return
+    # Plain numbers go through the stream too, so that they get the step that the GPU is in.
+    sources = [(each.data, 0) if isinstance(each, Array) else (None, int.from_bytes(each, "little")) for each in held]
+    lib.gpulog_site_launch(session.handle, site, (Source * len(sources))(*sources), len(sources), None, stream)
+
+
+def _tensor(name: str, array: Array) -> Tensor:
+    lengths = c_int64 * len(array.shape)
+    strides = None if array.strides is None else lengths(*array.strides)
+    return Tensor(encode(name), array.data, array.code.encode(), len(array.shape), lengths(*array.shape), strides)
+
+
+def watch(group: str, tensors: Mapping[str, Any], stream: int | None) -> None:
+    by_gpu: dict[int | None, dict[str, Array]] = {}
+    for name, tensor in tensors.items():
+        if tensor is not None:  # As is the gradient of a parameter that was not used.
+            array = describe(tensor, stream)
+            by_gpu.setdefault(array.gpu, {})[name] = array
+    for gpu, arrays in by_gpu.items():
+        session, chosen = (_sessions.host_session(), 0) if gpu is None else _sessions.place_of(arrays.values())
+        described = (Tensor * len(arrays))(*(_tensor(name, array) for name, array in arrays.items()))
+        lib.gpulog_watch(session.handle, encode(group), described, len(arrays), gpu is None, chosen)
+
+
+def caller(depth: int) -> tuple[str, int, str]:
+    frame = sys._getframe(depth + 1)
+    return frame.f_code.co_filename, frame.f_lineno, frame.f_code.co_name
+
+
+def message(level: int, place: tuple[str, int, str], text: str, bare: tuple[Any, ...], named: dict[str, Any]) -> None:
+    names = _sites.placeholders(text) if bare or named else ()
+    if not names:  # Text that may differ each time, as an f-string does, is a value and not a new site.
+        text, names, bare = "{}" + " {}" * len(bare), ("",) * (1 + len(bare)), (text, *bare)
+    missing = [name for name in names if name and name not in named]
+    if missing or names.count("") != len(bare):
+        raise ValueError(f"gpulog: the values do not match the placeholders of {text!r}")
+    others = [name for name in named if name not in names]
+    template = text + "".join(f" {name}={{{name}}}" for name in others)
+    positional = iter(bare)
+    signature, data = _sites.pack(named[name] if name else next(positional) for name in (*names, *others))
+    site = _sites.message_site(level, *place, template, signature)
+    lib.gpulog_site_write(_sessions.host_session().handle, site, data, len(data))

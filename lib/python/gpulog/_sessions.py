@@ -1,0 +1,145 @@
+"""The process's sessions: one for each GPU that has been used, and a host-only one until then."""
+
+from __future__ import annotations
+
+import atexit
+import os
+import sys
+import threading
+import time
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+from gpulog._arrays import Array
+from gpulog._library import SessionOptions, StepLayout, encode, lib
+
+_EXIT_PATIENCE_SECONDS = 10
+
+
+class Session:
+    def __init__(self, gpu: int | None) -> None:
+        options = SessionOptions(host_only=gpu is None, gpu=0 if gpu is None else gpu + 1)
+        self.handle = lib.gpulog_session_open(encode(state.app or _script_name()), options)
+        self.gpu = gpu
+        self.ring = None
+        # By stream: what must stay alive until the work that was queued there has finished.
+        self.in_flight: dict[int, list[Any]] = {}
+        if state.level is not None:
+            lib.gpulog_session_set_level(self.handle, state.level)
+        if state.steps:
+            self._open_ring()
+
+    def _open_ring(self) -> None:
+        layout = StepLayout(slots=16384, records_per_step=1, first_step=state.steps + 1)
+        self.ring = lib.gpulog_step_ring_open(self.handle, None, 0, layout)
+
+    def tick(self, stream: int) -> None:
+        if self.ring is None:
+            self._open_ring()
+        lib.gpulog_step_ring_tick(self.ring, stream)
+        state.steps += 1
+
+    def current_stream(self) -> int:
+        torch, cupy = sys.modules.get("torch"), sys.modules.get("cupy")
+        if self.gpu is None:
+            return 0
+        stream = torch._C._cuda_getCurrentRawStream(self.gpu) if torch and torch.cuda.is_initialized() else 0
+        if stream and stream not in self.in_flight:
+            self.in_flight[stream] = []  # PyTorch never destroys a stream, so it can still be asked about at exit.
+        return int(stream or (cupy.cuda.get_current_stream(self.gpu).ptr if cupy else 0))
+
+    def keep_alive(self, stream: int, owners: list[Any]) -> None:
+        """For libraries that would reuse an array's memory without regard to `stream`. Call before the launch."""
+        if lib.gpulog_stream_is_idle(self.handle, stream):
+            self.in_flight.pop(stream, None)
+        self.in_flight.setdefault(stream, []).extend(owners)
+
+    def close(self) -> None:
+        """A script's last records are usually still queued when it ends, so they get a while to be written."""
+        deadline = time.monotonic() + _EXIT_PATIENCE_SECONDS
+        for stream in (0, *self.in_flight):
+            while not lib.gpulog_stream_is_idle(self.handle, stream) and time.monotonic() < deadline:
+                time.sleep(0.001)
+        lib.gpulog_session_close(self.handle)
+        self.handle = None
+
+
+class _State:
+    def __init__(self) -> None:
+        self.app = ""
+        self.level: int | None = None
+        self.steps = 0
+        self.may_use_gpu = True
+        self.start_afresh()
+
+    def start_afresh(self) -> None:
+        self.lock = threading.Lock()
+        self.sessions: dict[int | None, Session] = {}
+        self.latest: Session | None = None
+
+
+state = _State()
+
+
+def _script_name() -> str:
+    script = Path(sys.argv[0] if sys.argv else "")
+    name = script.parent.name if script.stem == "__main__" else script.stem
+    return name if name and not name.startswith("-") else "python"
+
+
+def _close_all() -> None:
+    for session in list(state.sessions.values()):
+        session.close()
+
+
+def _after_fork() -> None:
+    state.may_use_gpu = state.may_use_gpu and lib.gpulog_current_gpu() < 0 and set(state.sessions) <= {None}
+    state.steps = 0
+    state.start_afresh()
+
+
+atexit.register(_close_all)
+os.register_at_fork(after_in_child=_after_fork)
+
+
+def session_of(gpu: int | None) -> Session:
+    session = state.sessions.get(gpu)
+    if session is None:
+        with state.lock:
+            if gpu not in state.sessions:
+                state.sessions[gpu] = Session(gpu)
+                if "multiprocessing.util" in sys.modules:  # Its workers leave without running atexit.
+                    sys.modules["multiprocessing.util"].Finalize(None, _close_all, exitpriority=-100)
+            session = state.sessions[gpu]
+    if gpu is not None or state.latest is None:
+        state.latest = session
+    return session
+
+
+def current_session() -> Session:
+    """That of the GPU in use. It never starts CUDA, so a rank that has not chosen its GPU yet touches none."""
+    gpu = lib.gpulog_current_gpu() if state.may_use_gpu else -1
+    return session_of(gpu) if gpu >= 0 else state.latest or session_of(None)
+
+
+def host_session() -> Session:
+    """For what the calling thread writes itself."""
+    return state.latest or current_session()
+
+
+def place_of(arrays: Iterable[Array]) -> tuple[Session, int]:
+    """The session and the stream that can read these GPU arrays, which stay alive for as long as that takes."""
+    arrays = list(arrays)
+    gpus = {max(lib.gpulog_current_gpu(), 0) if array.gpu == -1 else array.gpu for array in arrays}
+    if len(gpus) > 1:
+        raise ValueError(f"gpulog: one record cannot take values from GPUs {sorted(map(str, gpus))}")
+    session = session_of(gpus.pop())
+    streams = {session.current_stream() if stream is None else stream for stream in {array.stream for array in arrays}}
+    if len({stream or 1 for stream in streams}) > 1:  # Both 0 and 1 name the default stream.
+        raise ValueError("gpulog: the arrays are on different streams; pass stream= to choose one")
+    stream = streams.pop()
+    foreign = [array.owner for array in arrays if type(array.owner).__module__.split(".")[0] not in ("torch", "cupy")]
+    if foreign:
+        session.keep_alive(stream, foreign)
+    return session, stream

@@ -1,0 +1,198 @@
+"""The Python package. What needs PyTorch or NumPy is skipped without it."""
+
+import ctypes.util
+import math
+from pathlib import Path
+
+import pytest
+
+from support.processes import ROOT
+from support.python import needs, run_python
+
+
+def test_numbers_and_messages_keep_their_types(host):
+    daemon = host.daemon()
+    script = """
+        gpulog.init("trainer", first_step=7)
+        gpulog.step()
+        gpulog.log({"train/loss": 0.1}, big=2**64 - 1, low=-(2**63), flag=True, nan=float("nan"))
+        gpulog.info("epoch {epoch} at {:.1f}%", 12.34, epoch=3, note='a "b"')
+        gpulog.debug("hidden")
+        gpulog.set_level("DEBUG")
+        gpulog.debug("a {dict} as text")
+        gpulog.error("{long}", long="é" * 2000)
+    """
+    run_python(host, script)
+    numbers, epoch, text, long = daemon.account(4)[0]
+    assert numbers["fields"] == {"train/loss": 0.1, "big": 2**64 - 1, "low": -(2**63), "flag": True, "nan": "NaN"}
+    assert (numbers["app"], numbers["step"], numbers["kernel"], numbers["record"]) == ("trainer", 7, "python", "log")
+    assert (epoch["message"], epoch["fields"]) == ('epoch 3 at 12.3% note=a "b"', {"epoch": 3, "note": 'a "b"'})
+    assert (epoch["at"], epoch["function"], epoch["step"]) == ("script.py:6", "<module>", 7)
+    assert (text["level"], text["message"]) == ("debug", "a {dict} as text")
+    assert long["message"] == "é" * 511 + "[...]"
+    assert daemon.scrape().one("gpulog_value", field="train/loss") == 0.1
+    assert daemon.scrape().one("gpulog_nonfinite_total", field="nan") == 1
+
+
+def test_text_that_differs_each_time_does_not_fill_the_catalog(host):
+    daemon = host.daemon()
+    run_python(host, 'for i in range(70_000): gpulog.info(f"row {i}", i=i)')
+    assert daemon.account(70_000)[1] == {}
+
+
+@pytest.mark.parametrize(
+    ("call", "error"),
+    [
+        ("log(loss='high')", "TypeError: gpulog: loss is a str"),
+        ("log({'': 1})", "ValueError: gpulog: a name is ''"),
+        ("log({'x' * 300: 1})", "names of 1 to 256 bytes"),
+        ("info('{a} {b}', a=1)", "do not match the placeholders"),
+        ("info('{a:.2f}', a='text')", "does not suit its arguments"),
+        ("watch('x', [1, 2])", "neither __dlpack__"),
+        ("set_level('loud')", "expected one of trace"),
+    ],
+)
+def test_a_bad_call_says_why(host, call, error):
+    assert error in run_python(host, f"gpulog.{call}", status=1).err
+
+
+def test_forked_workers_log_on_their_own_and_end_cleanly(host):
+    daemon = host.daemon()
+    script = """
+        import multiprocessing
+        gpulog.info("before")
+        def work(i): gpulog.info("worker {i}", i=i)
+        workers = [multiprocessing.get_context("fork").Process(target=work, args=(i,)) for i in range(3)]
+        for worker in workers: worker.start()
+        for worker in workers: worker.join()
+        gpulog.info("after")
+    """
+    run_python(host, script)
+    assert len({line["pid"] for line in daemon.account(5)[0]}) == 4
+    assert daemon.scrape().one("gpulog_producer_exits_total", outcome="closed") == 4
+
+
+def test_numpy_arrays_in_any_layout_and_through_dlpack(host):
+    needs("numpy")
+    daemon = host.daemon()
+    script = """
+        import numpy
+        x = numpy.arange(-6, 18, dtype="float32").reshape(2, 3, 4)
+        class Bare:
+            __dlpack__, __dlpack_device__ = x.__dlpack__, x.__dlpack_device__
+        bad = numpy.array([1, numpy.nan, -numpy.inf, 3], dtype="float16")
+        gpulog.watch({"x": x, "part": x[::-1, 1, ::2].astype("int8")[:, ::-1], "bare": Bare(), "bad": bad, "none": x[:0]})
+        gpulog.log(a=numpy.float32(0.1), b=numpy.uint8(200))
+    """
+    run_python(host, script)
+    daemon.settle()
+    fields = {line["record"]: line["fields"] for line in daemon.lines() if "record" in line}
+    whole = {"nan": 0, "inf": 0, "min": -6, "max": 17, "mean": 5.5, "l2": math.sqrt(sum(i * i for i in range(-6, 18)))}
+    assert fields == {
+        "x": whole,
+        "bare": whole,
+        "part": {"nan": 0, "inf": 0, "min": -2, "max": 12, "mean": 5, "l2": math.sqrt(4 + 100 + 144)},
+        "bad": {"nan": 1, "inf": 1, "min": 1, "max": 3, "mean": 2, "l2": math.sqrt(10)},
+        "none": {"nan": 0, "inf": 0},
+        "log": {"a": 0.1, "b": 200},
+    }
+    assert daemon.lines(level="error")[0]["fields"] == {"group": "watch", "tensor": "bad", "count": 1}
+
+
+def test_the_header_and_every_macro_compile_under_nvrtc():
+    found = [*Path("/usr/local/cuda/lib64").glob("libnvrtc.so"), ctypes.util.find_library("nvrtc")]
+    nvrtc = ctypes.CDLL(str(found[0] or pytest.skip("no NVRTC")))
+    source = b"""
+        #include <gpulog/gpulog.hpp>
+        __device__ void helper(float3 v) { GPULOG_STREAM(warn) << "v " << v; }
+        extern "C" __global__ void all(gpulog::StepView steps, float x, const char* text) {
+          GPULOG_SPAN("all"); GPULOG_WAIT("{x}", x);
+          steps.record(0, 0, x); helper({x, x, x});
+          GPULOG_INFO("{x:.2f} {text}", x, text); GPULOG_PRINTF("%f\\n", x); GPULOG_EVERY_N(debug, 3, "x");
+          GPULOG_CHECK(x > 0); GPULOG_CHECK_FINITE(x); GPULOG_ASSERT(x < 9, "{}", x);
+          GPULOG_COUNT("n", 1); GPULOG_OBSERVE("x", x);
+        }"""
+    program, size = ctypes.c_void_p(), ctypes.c_size_t()
+    nvrtc.nvrtcCreateProgram(ctypes.byref(program), source, b"all.cu", 0, None, None)
+    options = [b"-std=c++17", b"-arch=sm_90", f"-I{ROOT}/lib/include".encode()]
+    result = nvrtc.nvrtcCompileProgram(program, len(options), (ctypes.c_char_p * len(options))(*options))
+    log = ctypes.create_string_buffer(1 << 20)
+    nvrtc.nvrtcGetProgramLog(program, log)
+    assert (result, log.value.decode()) == (0, "")
+    nvrtc.nvrtcGetCUBINSize(program, ctypes.byref(size))
+    cubin = ctypes.create_string_buffer(size.value)
+    nvrtc.nvrtcGetCUBIN(program, cubin)
+    assert b"\0gpulog_device_handle\0" in cubin.raw
+
+
+def test_the_diverging_example_is_diagnosed(either):
+    needs("torch")
+    daemon = either.daemon()
+    run_python(either, ROOT / "lib/examples/python/diverge.py")
+    daemon.settle()
+    with_nans = next(line for line in daemon.lines() if line.get("fields", {}).get("nan"))
+    first = daemon.lines(level="error")[0]
+    assert (first["step"], first["fields"]["group"]) == (with_nans["step"], with_nans["kernel"])
+    assert first["fields"]["tensor"] == with_nans["record"]
+    assert [line["step"] for line in daemon.lines(record="log")] == list(range(1, 101))
+    assert len(daemon.lines(kernel="gradient")) == 400
+
+
+def test_there_is_no_graph_break_under_torch_compile(either):
+    needs("torch")
+    daemon = either.daemon()
+    script = """
+        import torch, gpulog.torch
+        model = torch.nn.Sequential(torch.nn.Linear(4, 4), torch.nn.Tanh()).to(DEVICE)
+        gpulog.torch.watch(model)
+        @torch.compile(fullgraph=True)
+        def run(x, lr):
+            gpulog.step()
+            gpulog.watch("x", x)
+            loss = model(x).sum()
+            gpulog.log(total=x.sum(), lr=lr, three=3)
+            gpulog.info("compiled {lr}", lr=lr)
+            return loss
+        for i in range(1, 13):
+            run(torch.full((2, 4), float(i), device=DEVICE), i / 4).backward()
+    """
+    run_python(either, script, timeout=300)
+    daemon.settle()
+    steps = range(1, 13)
+    assert [(line["step"], line["fields"]["max"]) for line in daemon.lines(record="x")] == [(i, i) for i in steps]
+    assert [line["fields"] for line in daemon.lines(record="log")] == [
+        {"total": 8 * i, "lr": i / 4, "three": 3} for i in steps
+    ]
+    assert [line["fields"] for line in daemon.lines(function="compiled")] == [{"lr": i / 4} for i in steps]
+    assert len(daemon.lines(kernel="activation")) == len(daemon.lines(kernel="gradient")) == 24
+
+
+def test_torchrun_ranks_and_their_loader_workers(either):
+    needs("torch")
+    daemon = either.daemon()
+    script = """
+        import torch
+        class Rows(torch.utils.data.Dataset):
+            def __len__(self): return 2
+            def __getitem__(self, i):
+                gpulog.info("loading {i}", i=i)
+                return float(i)
+        gpulog.log(start=torch.ones((), device=DEVICE))
+        for row in torch.utils.data.DataLoader(Rows(), num_workers=2, multiprocessing_context="fork"):
+            gpulog.step()
+            gpulog.log(row=row.to(DEVICE))
+    """
+    launcher = [
+        "-m",
+        "torch.distributed.run",
+        "--nproc-per-node",
+        2,
+        "--master-addr",
+        "127.0.0.1",
+        "--master-port",
+        29611,
+    ]
+    run_python(either, script, launcher=launcher)
+    lines, _ = daemon.account(10)
+    assert [sum(line["rank"] == rank for line in lines) for rank in (0, 1)] == [5, 5]
+    assert daemon.scrape().total("gpulog_producer_exits_total", outcome="died") == 0

@@ -1,0 +1,28 @@
+"""Runs Python scripts against the checkout's package."""
+
+import importlib.util
+import sys
+import textwrap
+from pathlib import Path
+
+import pytest
+
+from support.processes import BUILD, ROOT
+
+ENVIRONMENT = {"PYTHONPATH": ROOT / "lib/python", "GPULOG_PREFIX": BUILD, "PYTHONDONTWRITEBYTECODE": 1}
+
+
+def needs(module):
+    if importlib.util.find_spec(module) is None:
+        pytest.skip(f"no {module}")
+
+
+def run_python(rig, script, status=0, timeout=120, launcher=()):
+    """`script` is a path, or text that may use `gpulog` and `DEVICE`."""
+    if not isinstance(script, Path):
+        preamble = f"import gpulog; DEVICE = {'cuda' if rig.gpu else 'cpu'!r}\n"
+        (rig.path / "script.py").write_text(preamble + textwrap.dedent(script))
+        script = rig.path / "script.py"
+    hidden = {} if rig.gpu else {"CUDA_VISIBLE_DEVICES": ""}
+    environment = ENVIRONMENT | hidden | {"XLA_PYTHON_CLIENT_PREALLOCATE": "false"}
+    return rig.start(sys.executable, *launcher, script, env=environment).wait(status, timeout)
