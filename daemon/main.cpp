@@ -1,5 +1,6 @@
 // gpulogd
 #include <fmt/format.h>
+#include <malloc.h>
 #include <sys/resource.h>
 
 #include <CLI/CLI.hpp>
@@ -59,6 +60,9 @@ void run(const Arguments& arguments, char** argv) {
   if (arguments.lifeline >= 0) {
     for (const int signal : {SIGQUIT, SIGUSR1, SIGUSR2, SIGTTOU, SIGXCPU}) (void)std::signal(signal, SIG_IGN);
   }
+  mallopt(M_MMAP_THRESHOLD,
+          4 << 20);  // Or each piece of a log would be copied into pages that are yet to be faulted in.
+  mallopt(M_TRIM_THRESHOLD, 8 << 20);
   raise_file_limit();
   gpulog::Service{{[&arguments] { return config_from(arguments); }, argv, arguments.lifeline}}.run();
 }

@@ -106,10 +106,15 @@ int supervise(pid_t command, const sigset_t& watched) {
 }
 
 // NOLINTBEGIN(concurrency-mt-unsafe): the tool has one thread.
-void inject_profiler() {
-  const std::string taken = environment("CUDA_INJECTION64_PATH");
-  if (!taken.empty())
-    return fmt::print(stderr, "gpulog: another profiler ({}) holds CUPTI, so kernels will not be timed\n", taken);
+void inject_profiler(const std::filesystem::path& program) {
+  // Nsight's tools take CUPTI for themselves, and refuse to run a program that something else is injected into.
+  std::string other = program.filename() == "ncu" || program.filename() == "nsys" ? program.filename().string() : "";
+  for (const char* sign : {"CUDA_INJECTION64_PATH", "NV_COMPUTE_PROFILER_PERFWORKS_DIR",
+                           "NV_NSIGHT_INJECTION_PORT_BASE", "NSYS_PROFILING_SESSION_ID"}) {
+    if (!environment(sign).empty()) other = fmt::format("{} is set", sign);
+  }
+  if (!other.empty())
+    return fmt::print(stderr, "gpulog: another profiler holds CUPTI ({}), so kernels will not be timed\n", other);
   setenv("CUDA_INJECTION64_PATH", installed_file({"../lib/gpulog/libgpulog-inject.so"}).c_str(), 1);
 }
 
@@ -128,7 +133,7 @@ int run_command(const RunOptions& options) {
   {
     const PrivateDaemon daemon{options};
     if (!daemon.ready()) return 125;  // It has said why.
-    if (options.kernels) inject_profiler();
+    if (options.kernels) inject_profiler(options.command.front());
     setenv("GPULOG_SOCKET", daemon.socket().c_str(), 1);
     try {
       status = supervise(Spawn{.arguments = options.command, .signal_mask = &original}.start(), watched);

@@ -16,7 +16,7 @@ namespace gpulog {
 namespace {
 
 constexpr u64 kFiles = 8;                       // So a rotation gives up an eighth of the budget.
-constexpr std::size_t kPieceBytes = 120 << 10;  // spdlog copies each piece; one of this size stays in the cache.
+constexpr std::size_t kPieceBytes = 512 << 10;  // spdlog copies each piece; one of this size stays in the cache.
 constexpr std::string_view kLineStart = R"({"time":")";
 
 /// An access list, since an unprivileged daemon cannot give a file away.

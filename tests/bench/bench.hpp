@@ -84,6 +84,7 @@ class Daemon {
   Daemon& operator=(const Daemon&) = delete;
   ~Daemon();
 
+  [[nodiscard]] int pid() const { return pid_; }
   [[nodiscard]] std::string scrape() const;
 
   /// The sum of the samples whose lines start with `prefix`.

@@ -89,32 +89,40 @@ BENCH_CASE(flood_producers, kGpu) {
 }
 
 BENCH_CASE(flood_json, kGpu) {
-  static constexpr u32 kRecords = 1U << 23;
+  static constexpr u32 kRecords = 1U << 22;
   const Daemon daemon{Daemon::Lines::kToFile};
   gpulog::Session session{"bench"};
-  double plain = 0;
-  const double rate = median_of(3, [&] {
-    std::filesystem::remove(daemon.log());
-    const double measured = rate_of(session, kRecords, [] { launch<kFour>(kRecords); });
+  // Taking turns, since a write into pages that the machine has never touched is several times slower.
+  std::vector<double> rates;
+  std::vector<double> plain_rates;
+  u64 bytes = 0;
+  for (int run = 0; run < 5; ++run) {
+    rates.push_back(rate_of(session, kRecords, [] { launch<kFour>(kRecords); }));
     expect_equal("lines in the file", static_cast<double>(count_lines(daemon.log())), kRecords);
-    return measured;
-  });
-  const u64 bytes = std::filesystem::file_size(daemon.log());
-  std::filesystem::remove(daemon.log());
-  plain = median_of(3, [&] { return plain_write_rate(daemon.path("plain"), kRecords, bytes); });
+    bytes = std::filesystem::file_size(daemon.log());
+    std::filesystem::remove(daemon.log());
+    plain_rates.push_back(plain_write_rate(daemon.path("plain"), kRecords, bytes));
+  }
+  const double rate = quantile(rates, 0.5);
+  const double plain = quantile(plain_rates, 0.5);
   report("one ring to JSON lines in a file", rate, "M lines/s");
   report("plain write of as many bytes", plain / 1e6, "M lines/s");
   report("a line's length", static_cast<double>(bytes) / kRecords, "bytes");
+}
 
-  static constexpr u32 kPrinted = 1U << 20;
+BENCH_CASE(flood_printf, kGpu) {
+  static constexpr u32 kPrinted = 1U << 18;
+  must(cudaDeviceSetLimit(cudaLimitPrintfFifoSize, 512 << 20));  // The default buffer would drop lines.
+  const Daemon daemon;
   double seconds = 0;
   {
     const StdoutTo file{daemon.path("printed")};
+    finish();
     seconds = seconds_for([] { launch<kDevicePrintf>(kPrinted), finish(); });
   }
   const auto printed = static_cast<double>(count_lines(daemon.path("printed")));
-  report("device printf to a file", printed / 1e6 / seconds, "M lines/s");
-  report("of its lines, it dropped", 100 * (1 - printed / kPrinted), "%");
+  expect_equal("lines printed", printed, kPrinted);
+  report("device printf to a file, with a buffer that holds it all", printed / 1e6 / seconds, "M lines/s");
 }
 
 BENCH_CASE(flood_shapes, kGpu) {

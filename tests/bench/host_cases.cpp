@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include <atomic>
+#include <csignal>
 #include <filesystem>
 #include <gpulog/gpulog.hpp>
 #include <list>
@@ -125,6 +126,19 @@ BENCH_CASE(host_metrics, kNothing) {
   });
   daemon.expect_delivered(kSteps);
   report("ticks with a step record, into metrics", kSteps / 1e6 / seconds, "M steps/s");
+}
+
+BENCH_CASE(reader, kNothing) {
+  static constexpr u32 kRows = 4'000'000;
+  const Daemon daemon;
+  gpulog::Session session{"bench", {true, gpulog::OnFull::kPatient, 256 << 20}};
+  const auto drain_backlog = [&] {
+    kill(daemon.pid(), SIGSTOP);
+    log_rows(kRows);
+    return kRows / 1e6 / seconds_for([&] { kill(daemon.pid(), SIGCONT), session.flush(); });
+  };
+  report("a backlog in one ring, into metrics", bench::median_of(7, drain_backlog), "M records/s");
+  daemon.expect_delivered(u64{7} * kRows);
 }
 
 BENCH_CASE(host_collector, kNothing) {

@@ -57,7 +57,7 @@ __device__ void multiply_tile(float* c, const float* a, const float* b) {
 }
 
 template <Extra kExtra>
-__global__ void __launch_bounds__(256) multiply(float* c, const float* a, const float* b) {
+__global__ void __launch_bounds__(256, 4) multiply(float* c, const float* a, const float* b) {
   if constexpr (kExtra == kProduction) {
     GPULOG_SPAN("multiply");
     GPULOG_WAIT("the pipeline of tile {x} {y}", blockIdx.x, blockIdx.y);
@@ -104,7 +104,7 @@ __device__ void accelerate(const Swarm& swarm) {
 }
 
 template <Extra kExtra>
-__global__ void forces(Swarm swarm) {
+__global__ void __launch_bounds__(256, 1) forces(Swarm swarm) {
   if constexpr (kExtra == kProduction) {
     GPULOG_SPAN("forces");
     swarm.steps.record(0, 0, *swarm.energy);

@@ -81,7 +81,7 @@ report("gpulog.torch.watch, of 16 activations and 16 gradients, adds", median(tr
 
 scalar = torch.ones((), device="cuda")
 report("the host's time for gpulog.log", median(lambda: gpulog.log(loss=scalar, lr=0.1), 500), "us")
-report("the host's time for gpulog.info", median(lambda: gpulog.info("epoch {epoch}", epoch=3), 500), "us")
+report("the host's time for a message", median(lambda: gpulog.debug("epoch {epoch}", epoch=3), 500), "us")
 
 large = torch.randn(2**30, device="cuda")
 copy = torch.empty_like(large)

@@ -112,11 +112,10 @@ def test_the_cupy_example(gpu):
     daemon = gpu.daemon()
     run_python(gpu, ROOT / "lib/examples/python/cupy_kernel.py")
     assert daemon.settle().one("gpulog_counted_total", name="large") == 521
-    assert [line["fields"] for line in daemon.lines(function="roots")] == [
-        {"n": 1024},
-        {"i": 0, "x": -2},
-        {"i": 1, "x": -1},
-    ]
+    messages = sorted(
+        line["message"].removeprefix("check failed: x[i] >= 0: ") for line in daemon.lines(function="roots")
+    )
+    assert messages == ["taking 1024 roots", "x[0] is -2", "x[1] is -1"]
     assert daemon.lines(record="roots")[0]["fields"]["nan"] == 2
 
 

@@ -66,7 +66,10 @@ double solve_on_gpu(gpulog::StepRing& steps, const Options& options) {
   check(cudaStreamEndCapture(stream, &graph));
   check(cudaGraphInstantiate(&step, graph, 0));
 
-  for (int i = 0; i < options.steps; ++i) {
+  // Driver 580 can crash in a launch that is waiting for room in the queue when a kernel traps, so none is left to
+  // wait.
+  const int count = options.fault == Fault::kCrash ? options.fault_step() + 1 : options.steps;
+  for (int i = 0; i < count; ++i) {
     check(cudaGraphLaunch(step, stream));
     pace(options);
   }

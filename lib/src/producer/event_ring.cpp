@@ -30,10 +30,10 @@ EventRing::EventRing(RingContext context, u32 slots)
   const abi::Layout& layout = segment_->view().layout();
   abi::EventControl control{};
   control.limit = slots - detail::kReservedSlots;
-  control.slots = segment_->expose<u32>(layout.slots);
-  control.slot_bits = static_cast<u32>(std::countr_zero(slots));
+  control.geometry =
+      std::bit_cast<u64>(segment_->expose<u32>(layout.slots)) + static_cast<u64>(std::countr_zero(slots));
   control.no_step = abi::kNoStep;
-  control.totals = gpu_ != nullptr ? allocate<u64>(sizeof(u64) * abi::kEventCells * abi::kStripes) : segment_totals();
+  control.host_totals = segment_totals();
   control.header = segment_->expose<abi::Header>(0);
   control.catalog = segment_->expose<char>(layout.catalog);
   control.patience.limit_ns = context.patience_ns;
@@ -84,7 +84,8 @@ bool EventRing::fetch_totals() {
   fetch_waits(control.wait_sites);
   const auto cells = static_cast<u32>(std::min<u64>(control.cells_used, abi::kEventCells));
   std::vector<u64> stripes(std::size_t{abi::round_up(cells, abi::kCellsPerLine)} * abi::kStripes);
-  gpu_->read(stripes.data(), std::bit_cast<cuda::Pointer>(control.totals), stripes.size() * sizeof(u64));
+  gpu_->read(stripes.data(), std::bit_cast<cuda::Pointer>(&detail::tables_of(control_)->totals[0]),
+             stripes.size() * sizeof(u64));
   bool changed = false;
   for (u32 cell = 0; cell < cells; ++cell) {
     u64 whole = 0;

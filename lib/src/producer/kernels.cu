@@ -22,7 +22,7 @@ extern "C" __global__ void gpulog_kernel_timer_stop(SiteRef site, const u64* ste
 }
 
 extern "C" __global__ void gpulog_kernel_gate(u64* words, u64 token, u64 timeout_ns) {
-  for (const u64 began = clock_ns(); load(words) < token;) {
+  for (const u64 began = clock_ns(); load_from_host(words) < token;) {
     if (clock_ns() - began >= timeout_ns) return store(words + 1, token);
   }
 }

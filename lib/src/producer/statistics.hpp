@@ -85,14 +85,6 @@ GPULOG_INLINE u64 offset_in(const Tensor& tensor, u64 index) {
   return offset + index * tensor.strides[tensor.dimensions - 1];
 }
 
-GPULOG_INLINE void write_runs(const SiteRef& site, const u64* step_counter, Run* runs, u32 bytes) {
-  RecordCall record;
-  site.start(record.call);
-  record.run = runs;
-  record.bytes_left = bytes;
-  write_long(record, step_counter);
-}
-
 GPULOG_INLINE void write_figures(const WatchLaunch& launch, const Tensor& tensor, const Partial& whole) {
   const u64 finite = tensor.count - whole.nans - whole.infinities;
   const Figures figures{whole.nans,

@@ -31,7 +31,7 @@ class WriterClock {
   }
 
   /// Only the low abi::kClockBits of `clock_ns` count. The rest are those that bring it nearest to the present.
-  i64 to_unix(u64 clock_ns) {
+  [[gnu::always_inline]] i64 to_unix(u64 clock_ns) {
     clock_ns &= (1ULL << abi::kClockBits) - 1;
     latest_ = std::max(latest_, clock_ns);
     constexpr int kUnknownBits = 64 - abi::kClockBits;
@@ -41,6 +41,7 @@ class WriterClock {
 
  private:
   [[nodiscard]] i64 eased(u64 clock_ns) const {
+    if (correction_ == 0) return 0;
     const i64 allowed = std::max<i64>(static_cast<i64>(clock_ns - start_), 0) / 1024;
     return std::clamp(correction_, -allowed, allowed);
   }

@@ -16,6 +16,31 @@ constexpr u64 kPeekSlots = 64;
 /// Enough to hide the latency of memory that a GPU has just written.
 constexpr u64 kPrefetchSlots = 48;
 
+[[gnu::always_inline]] inline bool copy_whole(const u64* shared, u64 tag, u32 (&slot)[abi::kSlotWords]) {
+  u64 mismatch = 0;
+#pragma GCC unroll 8
+  for (std::size_t i = 0; i < 8; ++i) {  // In order: a quarter's tag vouches for the word that is loaded after it.
+    const u64 word = load_shared(shared + i);
+    if (i % 2 == 0) mismatch |= word ^ tag;
+    slot[2 * i] = static_cast<u32>(word);
+    slot[2 * i + 1] = static_cast<u32>(word >> 32);
+  }
+  abi::remove_tags(slot);
+  return (mismatch & 0xff) == 0;
+}
+
+[[gnu::always_inline]] inline void describe(Record& record, const u32 (&first)[abi::kSlotWords], const Site& site,
+                                            u64 ticket, WriterClock& clock, std::size_t offset, std::size_t size) {
+  const u64 step = join(first[abi::kStepWord], first[abi::kSiteWord] >> 16);
+  record.site = &site;
+  record.time_ns = clock.to_unix(join(first[abi::kClockLowWord], first[abi::kClockHighWord]));
+  record.step = step == abi::kStepMask ? abi::kNoStep : step;
+  record.seq = static_cast<i64>(ticket);
+  record.origin = {first[abi::kBlockXWord], first[abi::kBlockYzWord], first[abi::kThreadWord]};
+  record.offset = static_cast<u32>(offset);
+  record.bytes = static_cast<u16>(size);
+}
+
 }  // namespace
 
 EventSource::EventSource(const SegmentView& segment, Ring ring, const ReadOptions& options)
@@ -39,17 +64,7 @@ bool EventSource::has_tag(u64 ticket, u32 continues) const {
 }
 
 [[gnu::always_inline]] inline bool EventSource::copy_slot(u64 ticket, u32 continues, Slot& slot) const {
-  const u64* shared = segment_.slot(ticket);
-  const u64 tag = abi::tag_of(ticket, slot_bits_) | continues;
-  u64 mismatch = 0;
-  for (std::size_t i = 0; i < 8; ++i) {  // In order: a quarter's tag vouches for the word that is loaded after it.
-    const u64 word = load_shared(shared + i);
-    if (i % 2 == 0) mismatch |= word ^ tag;
-    slot[2 * i] = static_cast<u32>(word);
-    slot[2 * i + 1] = static_cast<u32>(word >> 32);
-  }
-  abi::remove_tags(slot);
-  return (mismatch & 0xff) == 0;
+  return copy_whole(segment_.slot(ticket), abi::tag_of(ticket, slot_bits_) | continues, slot);
 }
 
 [[gnu::always_inline]] inline bool EventSource::add_record(Batch& batch, u64 ticket, const Slot& first,
@@ -80,17 +95,43 @@ bool EventSource::has_tag(u64 ticket, u32 continues) const {
   if (size > copied) [[unlikely]]
     throw BadSegment{"a record is shorter than its fields"};
 
-  const u64 step = join(first[abi::kStepWord], first[abi::kSiteWord] >> 16);
-  Record& record = batch.records.emplace_back();
-  record.site = site;
-  record.time_ns = clock_.to_unix(join(first[abi::kClockLowWord], first[abi::kClockHighWord]));
-  record.step = step == abi::kStepMask ? abi::kNoStep : step;
-  record.seq = static_cast<i64>(ticket);
-  record.origin = {first[abi::kBlockXWord], first[abi::kBlockYzWord], first[abi::kThreadWord]};
-  record.offset = static_cast<u32>(offset);
-  record.bytes = static_cast<u16>(size);
+  describe(batch.records.emplace_back(), first, *site, ticket, clock_, offset, size);
   batch.data.end_at(bytes + size);
   return true;
+}
+
+/// Takes as many one-slot records of one known site as follow each other, which is what a flood consists of.
+/// Everything is in locals here: each load of shared memory would make the compiler read members again.
+u64 EventSource::take_short_run(Batch& batch, u64 ticket) {
+  const u64* shared = segment_.slot(ticket);
+  const auto id = static_cast<u32>(load_shared(shared) >> 32 & 0xffff);
+  const Site* site = sites_.known(id);
+  if (site == nullptr || site->kind != Kind::kMessage || site->has_strings || site->value_bytes > abi::kFirstSlotBytes)
+    return 0;
+  const u64 to_lap_end = segment_.description().slots - ticket % segment_.description().slots;
+  const u64 most = std::min<u64>(to_lap_end, Batch::kRecords - batch.records.size());
+  const u64 tag = abi::tag_of(ticket, slot_bits_);
+  const std::size_t size = site->value_bytes;
+  std::size_t offset = batch.data.size();
+  char* const data = batch.data.room(most * abi::kFirstSlotBytes) - offset;
+  WriterClock clock = clock_;
+  u64 taken = 0;
+  for (; taken < most; ++taken, shared += 8, offset += size) {
+    // Only in a backlog: looking ahead of the writers would pull away the lines that they are about to fill.
+    if (taken > 8) __builtin_prefetch(shared + 8 * kPrefetchSlots, 0, 2);
+    Slot slot;
+    if (!copy_whole(shared, tag, slot) || (slot[abi::kSiteWord] & 0xffff) != id || slot[abi::kClockHighWord] >> 24 != 1)
+      break;
+#pragma GCC unroll 4
+    for (std::size_t i = 0; i < 4; ++i) {
+      const u64 word = join(slot[abi::kFirstValueWord + 2 * i], slot[abi::kFirstValueWord + 2 * i + 1]);
+      std::memcpy(data + offset + 8 * i, &word, 8);
+    }
+    describe(batch.records.emplace_back(), slot, *site, ticket + taken, clock, offset, size);
+  }
+  clock_ = clock;
+  batch.data.truncate(offset);
+  return taken;
 }
 
 /// Takes the record that starts at `ticket`. Returns how many slots it has, or zero if it has not all arrived.
@@ -110,9 +151,10 @@ bool EventSource::read(Batch& batch, const Pass& pass) {
   bool stuck = false;
   try {
     while (!stuck && !batch.full() && next_ - start < bound - start) {
-      const u32 slots = take(batch, next_, pass);
-      // Only in a backlog: looking ahead of the writers would pull away the lines that they are about to fill.
-      if (next_ - start > 8) __builtin_prefetch(segment_.slot(next_ + kPrefetchSlots));
+      u64 slots = take_short_run(batch, next_);
+      if (slots == 0) slots = take(batch, next_, pass);
+      for (u64 i = 0; i < std::min<u64>(slots, 18) && next_ - start > 8; ++i)
+        __builtin_prefetch(segment_.slot(next_ + kPrefetchSlots + i));
       next_ += slots;
       stuck = slots == 0;
     }

@@ -20,6 +20,7 @@ class EventSource final : public Source {
 
   [[nodiscard]] bool copy_slot(u64 ticket, u32 continues, Slot& slot) const;
   [[nodiscard]] bool has_tag(u64 ticket, u32 continues) const;
+  u64 take_short_run(Batch& batch, u64 ticket);
   u32 take(Batch& batch, u64 ticket, const Pass& pass);
   bool add_record(Batch& batch, u64 ticket, const Slot& first, const Pass& pass);
   void skip_unfinished(Batch& batch, const Pass& pass);

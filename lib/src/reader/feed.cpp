@@ -85,6 +85,7 @@ void Feed::pass(Workspace& workspace, Clock::time_point now, const std::function
     return;
   }
   hurried_ = false;
+  due_ = now + kActiveInterval;  // So that no other worker spins on the lock meanwhile.
   poll(batch, now);
   schedule(batch, now);
   if (batch.empty()) return;

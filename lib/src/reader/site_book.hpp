@@ -49,9 +49,8 @@ class SiteBook {
   const Site& add(Batch& batch, Site site);
 
   /// The site with this id, or null while its catalog entry is unfinished.
-  const Site* find(Batch& batch, u32 id) {
-    return id < by_id_.size() && by_id_[id] != nullptr ? by_id_[id] : load(batch, id);
-  }
+  const Site* find(Batch& batch, u32 id) { return known(id) != nullptr ? known(id) : load(batch, id); }
+  [[nodiscard]] const Site* known(u32 id) const { return id < by_id_.size() ? by_id_[id] : nullptr; }
 
   /// Calls `visit` for each entry that has been completed since the last call. Entries before it must be complete too.
   void for_each_new_entry(const std::function<void(u32 id, Site site)>& visit);

@@ -38,16 +38,17 @@ struct StepControl {
 /// A slot of the open-addressed table that maps a site's compile-time key to its catalog entry.
 struct alignas(32) SiteState {
   u64 key;
-  u64 place;  ///< Bits 0-15: the site's id. Bits 16-31: its first cell. Then kPlaced and kDescribed.
-  u64 hits;   ///< For the every-Nth and first-N forms, and the rationing of failed checks.
+  u64 place;     ///< Bits 0-15: the site's id. Bits 16-27: its first cell. Then kPlaced and kDescribed.
+  u64 hits;      ///< For the every-Nth and first-N forms, and the rationing of failed checks.
+  u64 geometry;  ///< A copy of EventControl's, here so that the load of `key` has brought it into the cache.
 };
-inline constexpr u64 kPlaced = 1ULL << 32;
-inline constexpr u64 kDescribed = 1ULL << 33;
+inline constexpr u64 kPlaced = 1U << 30;
+inline constexpr u64 kDescribed = 1U << 31;
 inline constexpr u32 kSiteStates = 1U << 15;
 
-inline constexpr u32 kEventCells = 8192;
+inline constexpr u32 kEventCells = 4096;
 /// On a GPU each total is spread over this many cache lines, so that multiprocessors do not queue for one.
-inline constexpr u32 kStripes = 32;
+inline constexpr u32 kStripes = 128;
 inline constexpr u32 kCellsPerLine = 16;
 
 GPULOG_HD constexpr u32 striped_index(u32 cell, u32 stripe) {
@@ -61,10 +62,9 @@ struct EventControl {
   alignas(128) u64 ticket;  ///< The next one to hand out.
 
   alignas(128) u64 limit;  ///< Tickets below this have room. It only grows.
-  u32* slots;
-  u32 slot_bits;
-  u64 no_step;  ///< Always kNoStep.
-  u64* totals;  ///< Striped on a GPU; on the host, the segment's own.
+  u64 geometry;            ///< The address of the slots, plus the base-2 logarithm of their number.
+  u64 no_step;             ///< Always kNoStep.
+  u64* host_totals;        ///< Host threads add to the segment's own.
   Header* header;
   char* catalog;
 
@@ -82,12 +82,18 @@ struct EventControl {
   // EventTables follow.
 };
 
-/// Where the blocks of one launch meet to time a span. All zero between launches.
-struct alignas(16) SpanSlot {
-  u64 blocks_done;        ///< Under the launch's id.
-  u64 inverted_start_ns;  ///< So that the maximum is the earliest.
+/// Where the threads of one launch meet to time a span. All zero between launches.
+/// Each count lies under the launch's tag, in a cache line of its own.
+struct SpanSlot {
+  static constexpr u32 kGroups = 15;
+  struct alignas(128) Line {
+    u64 count;
+    u64 inverted_start_ns;  ///< So that the maximum is the earliest.
+  };
+  Line threads_done[kGroups];  ///< Blocks take turns at these.
+  Line groups_done;
 };
-inline constexpr u32 kSpanSlots = 1U << 14;
+inline constexpr u32 kSpanSlots = 1024;
 
 struct alignas(16) TimerSlot {
   u64 token;
@@ -99,11 +105,12 @@ struct EventTables {
   SiteState sites[kSiteStates];
   SpanSlot spans[kSpanSlots];
   TimerSlot timers[kTimerSlots];
+  u64 totals[kEventCells * kStripes];
   Wait waits[kWaitTables][kWaitPlaces];
 };
 
 /// What a call site needs to find the ring. Each nvcc source file has one in constant memory; all zero means off.
-struct Handle {
+struct alignas(32) Handle {
   EventControl* control;
   const u64* step;
   u32 levels;  ///< A bit for each enabled Level, and kSessionOpen. Set after the pointers, which are never cleared.

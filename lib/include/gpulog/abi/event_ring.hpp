@@ -52,7 +52,9 @@ GPULOG_HD constexpr void add_tags(u32 (&w)[kSlotWords], u32 tag) {
 }
 
 GPULOG_HD constexpr void remove_tags(u32 (&w)[kSlotWords]) {
-  for (u32 i = 4; i < kSlotWords; i += 4) w[i] = (w[i] & ~0xffU) | (w[0] >> 2 * i & 0xff);
+  w[4] = (w[4] & ~0xffU) | (w[0] >> 8 & 0xff);
+  w[8] = (w[8] & ~0xffU) | (w[0] >> 16 & 0xff);
+  w[12] = (w[12] & ~0xffU) | w[0] >> 24;
 }
 
 }  // namespace gpulog::abi

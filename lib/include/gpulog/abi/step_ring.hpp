@@ -40,9 +40,8 @@ GPULOG_HD constexpr u32 step_slot(u32 step, u32 records_per_step, u32 index, u32
 GPULOG_HD constexpr u32 step_check(const u32 (&w)[kSlotWords]) {
   u64 sum = 0;
   for (u32 i = 4; i < kSlotWords; i += 2) sum += u64{w[i] + 0x9e3779b1U * i} * (w[i + 1] + 0x85ebca6bU * (i + 1));
-  sum += u64{w[0]} * 0xc2b2ae35U + u64{w[1]} * 0x27d4eb2fU + u64{w[2]} * 0x165667b1U;
-  const u32 folded = static_cast<u32>(sum) ^ static_cast<u32>(sum >> 32);
-  return folded == 0 ? 1 : folded;
+  // A writer learns the step and the repeat last, from memory, so they join last.
+  return ((static_cast<u32>(sum) ^ static_cast<u32>(sum >> 32)) + w[0] + w[1] * 0x27d4eb2eU + w[2] * 0x165667b2U) | 1;
 }
 
 }  // namespace gpulog::abi

@@ -65,8 +65,8 @@ struct alignas(16) Call {
   volatile u32 place;        ///< The low half of SiteState::place.
 };
 
-GPULOG_INLINE void add_total(const abi::EventControl* control, u32 cell, u64 amount) {
-  fetch_add(control->totals + total_index(cell), amount);
+GPULOG_INLINE void add_total(abi::EventControl* control, u32 cell, u64 amount) {
+  fetch_add(total_at(control, cell), amount);
 }
 
 }  // namespace gpulog::detail

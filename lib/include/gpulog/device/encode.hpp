@@ -154,7 +154,15 @@ inline constexpr bool kIsPointer<T*> = true;
 
 template <u64 kSize>
 GPULOG_INLINE String lower(const char (&text)[kSize]) {
-  return string_of(text, kSize, kUntilNul);
+  if constexpr (kSize <= 96) {  // Unrolled, so that a literal is measured by the compiler.
+    GPULOG_UNROLL
+    for (u32 i = 0; i < kSize; ++i) {
+      if (text[i] == 0) return {text, i};
+    }
+    return {text, kSize};
+  } else {
+    return string_of(text, kSize, kUntilNul);
+  }
 }
 
 template <class T>

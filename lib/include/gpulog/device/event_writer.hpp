@@ -97,10 +97,11 @@ GPULOG_OUTLINE void store_together(const RecordCall& record) {
 }
 
 GPULOG_INLINE void store_event_slot(RecordCall& record, u32 continues) {
-  const abi::EventControl* control = record.call.control;
+  const u64 geometry = record.call.control->geometry;
+
   const u64 ticket = record.call.ticket;
-  abi::add_tags(record.slot, abi::tag_of(ticket, control->slot_bits) | continues);
-  u32* to = slot_of(control->slots, control->slot_bits, ticket);
+  abi::add_tags(record.slot, abi::tag_of(ticket, slot_bits_of(geometry)) | continues);
+  u32* to = slot_of(geometry, ticket);
   if (active_lanes() == ~0U) {
     record.to = to;
     store_together(record);
@@ -113,30 +114,61 @@ GPULOG_INLINE void store_event_slot(RecordCall& record, u32 continues) {
   }
 }
 
-/// Writes a record of one slot, and leaves its ticket in the call.
-GPULOG_OUTLINE void write_short(RecordCall& record, abi::EventControl* control, const u64* step_counter, u64 key) {
+/// Finishes a record of one slot for which try_short has made a claim.
+GPULOG_OUTLINE void finish_short(RecordCall& record) {
+  assume_local(record);
+  Call& call = record.call;
+  find_site(call);
+  if (call.total_slots != 0) settle_claim(call);
+  if (call.ticket == kNoTicket) return;
+  call.ticket = call.ticket + rank_in(call.lanes);
+  record.slot[abi::kSiteWord] |= id_of(call.place);
+  set_time_and_origin(record.slot, 1);
+  store_event_slot(record, 0);
+}
+
+/// Claims a ticket for a record of one slot, whose values are in the slot already. For a few lanes at a known site,
+/// with room in the ring, it also writes the record and returns true.
+GPULOG_OUTLINE bool try_short(RecordCall& record, abi::EventControl* control, const u64* step_counter, u64 key) {
   assume_local(record);
   Call& call = record.call;
   // These loads and the claim's atomic are all in flight at once.
   const SiteLookup lookup{control, key};
   const u64 step = load(step_counter);
-  prefetch(&control->slots);
+  warm<sizeof(void*) + sizeof key>(&call);
+  warm<abi::kFirstSlotBytes>(&record.slot[abi::kFirstValueWord]);
   const u32 lanes = active_lanes();
   bool fits = false;
-  call.ticket = claim(control, lanes, count_of(lanes), fits);
-  call.place = lookup.place();
-  call.lanes = lanes;
-  set_step(record.slot, step);
-  if (GPULOG_UNLIKELY(ballot(lanes, !fits || !lookup.found(key)) != 0)) {
-    call.total_slots = count_of(call.lanes);
-    find_site(call);
-    settle_claim(call);
-    if (call.ticket == kNoTicket) return;
+  const u64 first = claim(control, lanes, count_of(lanes), fits);
+  if (GPULOG_UNLIKELY(!fits || lanes == ~0U || ballot(lanes, !lookup.found(call.key)) != 0)) {
+    call.ticket = first;
+    call.lanes = lanes;
+    call.total_slots = fits ? 0 : count_of(lanes);
+    set_step(record.slot, step);
+    return false;
   }
-  call.ticket = call.ticket + rank_in(call.lanes);
-  record.slot[abi::kSiteWord] |= id_of(call.place);
-  set_time_and_origin(record.slot, 1);
-  store_event_slot(record, 0);
+  const u64 ticket = first + rank_in(lanes);
+  call.ticket = ticket;
+  const u64 geometry = load_cached(&states_of(call.control)[home_of(call.key)].geometry);
+  u32* to = slot_of(geometry, ticket);
+  const u32 tag = abi::tag_of(ticket, slot_bits_of(geometry));
+  u32 slot[abi::kSlotWords] = {tag};
+  // A quarter at a time, as abi::add_tags would have it, so that few words are in registers at once.
+  const auto store_tagged = [&](u32 at, const u32* w) {
+    slot[0] |= (w[0] & 0xff) << 2 * at;
+    store_quarter(to + at, join((w[0] & ~0xffU) | tag, w[1]), join(w[2], w[3]));
+  };
+  GPULOG_UNROLL
+  for (u32 at = 12; at >= abi::kFirstValueWord; at -= 4) {
+    u32 values[4];
+    load_own_quarter(record.slot + at, values);
+    store_tagged(at, values);
+  }
+  set_step(slot, step);
+  set_time_and_origin(slot, 1);
+  store_tagged(4, slot + 4);
+  store_quarter(to, join(slot[0], slot[abi::kSiteWord] | id_of(lookup.place())), join(slot[2], slot[3]));
+  return true;
 }
 
 /// Fills the slot, from byte `at`, with the record's next bytes.
@@ -158,6 +190,7 @@ GPULOG_OUTLINE void take_bytes(RecordCall& record, u32 at) {
 GPULOG_OUTLINE void write_long(RecordCall& record, const u64* step_counter) {
   assume_local(record);
   Call& call = record.call;
+  warm<sizeof record>(&record);
   GPULOG_UNROLL
   for (u32& word : record.slot) word = 0;
   set_step(record.slot, load(step_counter));
@@ -196,27 +229,37 @@ GPULOG_OUTLINE void write_long(RecordCall& record, const u64* step_counter) {
   }
 }
 
+/// Uses up `runs`, which hold `bytes` in all.
+GPULOG_INLINE u64 write_runs(const SiteRef& ref, const u64* step_counter, Run* runs, u32 bytes) {
+  RecordCall record;
+  ref.start(record.call);
+  record.run = runs;
+  record.bytes_left = bytes;
+  write_long(record, step_counter);
+  return record.call.ticket;
+}
+
 /// Returns the record's last ticket, or kNoTicket if it was dropped.
 template <class Values>
 GPULOG_INLINE u64 write_record(const SiteRef& ref, const u64* step_counter, const Values& values) {
   using Payload = Packed<Values>;
   const Payload payload{values};
-  RecordCall record;
-  ref.start(record.call);
   if constexpr (Payload::kStrings == 0 && Payload::kBytes <= abi::kFirstSlotBytes) {
+    RecordCall record;
+    ref.start(record.call);
     GPULOG_UNROLL
     for (u32 i = abi::kFirstValueWord; i < abi::kSlotWords; ++i)
       record.slot[i] = payload.words[i - abi::kFirstValueWord];
-    write_short(record, ref.control, step_counter, ref.key);
+    if (!try_short(record, ref.control, step_counter, ref.key)) finish_short(record);
+    return record.call.ticket;
   } else {
+    warm<(Payload::kBytes < 64 ? Payload::kBytes : 64)>(payload.words);
     Run runs[1 + Payload::kStrings] = {{reinterpret_cast<const char*>(payload.words), Payload::kBytes}};
     GPULOG_UNROLL
     for (u32 i = 1; i <= Payload::kStrings; ++i) runs[i] = payload.strings[i - 1];
-    record.run = runs;
-    record.bytes_left = payload.total_bytes;
-    write_long(record, step_counter);
+    warm<(sizeof runs < 64 ? sizeof runs : 64)>(runs);
+    return write_runs(ref, step_counter, runs, payload.total_bytes);
   }
-  return record.call.ticket;
 }
 
 }  // namespace gpulog::detail

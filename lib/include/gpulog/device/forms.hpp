@@ -59,12 +59,6 @@ GPULOG_INLINE bool is_finite(const T& value) {
   }
 }
 
-template <class T>
-GPULOG_INLINE u64 counted_amount(T amount) {
-  static_assert(kIsInteger<T>, "GPULOG_COUNT counts integers; use GPULOG_OBSERVE for other values");
-  return amount > T{0} ? static_cast<u64>(amount) : 0;
-}
-
 template <class... T, class Last>
 GPULOG_INLINE Fields<T..., Last> append([[maybe_unused]] const Fields<T...>& fields, const Last& last) {
   if constexpr (sizeof...(T) == 0) {

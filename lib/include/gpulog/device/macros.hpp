@@ -59,13 +59,13 @@
 #define GPULOG_ASSERT(...) GPULOG_WITH_FORMAT_(GPULOG_ASSERT_, __VA_ARGS__)
 
 /// Adds `n` to the counter gpulog_counted_total{name="..."}. `name` is a string literal.
-#define GPULOG_COUNT(name, n) GPULOG_TOTAL_(kCounter, name, count, ::gpulog::detail::counted_amount(n))
+#define GPULOG_COUNT(name, n) GPULOG_TOTAL_(kCounter, name, count, n)
 
 /// Adds `value` to the histogram gpulog_observed{name="..."}.
 #define GPULOG_OBSERVE(name, value) GPULOG_TOTAL_(kHistogram, name, observe, static_cast<double>(value))
 
 /// Times the rest of the scope, from the first thread's entry to the last one's exit, over the whole grid.
-/// Every thread of the launch must reach it, once: put it before any early return. It includes a __syncthreads.
+/// Every thread of the launch must reach it, once: put it before any early return.
 #define GPULOG_SPAN(name) GPULOG_SPAN_(name, GPULOG_OWN_(gpulog_span_site_), GPULOG_OWN_(gpulog_span_))
 
 /// GPULOG_WAIT(format, values...) marks the rest of the scope as a place where the warp may block. It logs nothing

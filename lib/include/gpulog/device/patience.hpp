@@ -19,7 +19,8 @@ GPULOG_INLINE bool keep_waiting(abi::Patience& patience, const abi::Header* head
     store(&patience.since_ns, now);
   }
   store(&patience.asked_ns, now);
-  if (now - load(&patience.since_ns) < load(&patience.limit_ns) && (load(&header->status.flags) & abi::kClosed) == 0) {
+  if (now - load(&patience.since_ns) < load(&patience.limit_ns) &&
+      (load_from_host(&header->status.flags) & abi::kClosed) == 0) {
     return true;
   }
   store(&patience.mark, cursor);

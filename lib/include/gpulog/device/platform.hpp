@@ -50,8 +50,13 @@ GPULOG_INLINE To bit_cast(const From& from) {
 
 inline constexpr bool kOnGpu = true;
 
-// Loads, stores and atomics are relaxed. They work on device memory; loads and stores on host memory too.
+// Loads, stores and atomics are relaxed. They work on device memory, and stores on host memory too.
 GPULOG_INLINE u64 load(const u64* word) {
+  u64 value;
+  asm volatile("ld.relaxed.gpu.global.u64 %0, [%1];" : "=l"(value) : "l"(word) : "memory");
+  return value;
+}
+GPULOG_INLINE u64 load_from_host(const u64* word) {
   u64 value;
   asm volatile("ld.relaxed.sys.global.u64 %0, [%1];" : "=l"(value) : "l"(word) : "memory");
   return value;
@@ -97,11 +102,24 @@ GPULOG_INLINE void store_quarter(void* to, u64 low, u64 high) {
 #endif
 }
 
-GPULOG_INLINE void prefetch(const void* address) { asm volatile("prefetch.global.L1 [%0];" ::"l"(address)); }
-
 GPULOG_INLINE void copy_bytes(char* to, const char* from, u32 count) {
   GPULOG_NO_UNROLL
-  for (u32 i = 0; i < count; ++i) to[i] = from[i];
+  for (; count >= 4; count -= 4, from += 4, to += 4) {  // Loads first: a store between them would make each wait.
+    const char bytes[4] = {from[0], from[1], from[2], from[3]};
+    GPULOG_UNROLL
+    for (u32 i = 0; i < 4; ++i) to[i] = bytes[i];
+  }
+  GPULOG_NO_UNROLL
+  for (; count != 0; --count) *to++ = *from++;
+}
+
+/// Each word of a thread's local memory lies in a cache line of its own, which a lone lane's first load must fetch.
+/// This starts all those fetches at once.
+template <u32 kBytes>
+GPULOG_INLINE void warm(const void* local) {
+  GPULOG_UNROLL
+  for (u32 at = 0; at != kBytes / 4 * 4; at += 4)
+    asm volatile("prefetch.local.L1 [%0];" ::"l"(__cvta_generic_to_local(local) + at));
 }
 
 /// Loads 16 aligned bytes of local memory, here and now.
@@ -117,7 +135,7 @@ GPULOG_INLINE u64 clock_ns() {
   asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(time));
   return time;
 }
-GPULOG_INLINE void pause() { __nanosleep(2000); }
+GPULOG_INLINE void pause(u32 about_ns = 2000) { __nanosleep(about_ns); }
 GPULOG_INLINE void trap() { __trap(); }
 
 GPULOG_INLINE u32 lane() {
@@ -136,7 +154,9 @@ GPULOG_INLINE T from_lane(u32 lanes, T value, u32 source) {
 }
 
 GPULOG_INLINE bool first_in_block() { return (threadIdx.x | threadIdx.y | threadIdx.z) == 0; }
-GPULOG_INLINE bool first_in_grid() { return first_in_block() && (blockIdx.x | blockIdx.y | blockIdx.z) == 0; }
+GPULOG_INLINE bool first_in_grid() {
+  return (threadIdx.x | threadIdx.y | threadIdx.z | blockIdx.x | blockIdx.y | blockIdx.z) == 0;
+}
 
 GPULOG_INLINE abi::Origin origin() {
   const u32 dimensions = (gridDim.z | blockDim.z) > 1 ? 3 : (gridDim.y | blockDim.y) > 1 ? 2 : 1;
@@ -150,7 +170,9 @@ GPULOG_INLINE u32 multiprocessor() {
   return id;
 }
 
-GPULOG_INLINE u32 total_index(u32 cell) { return abi::striped_index(cell, multiprocessor() % abi::kStripes); }
+GPULOG_INLINE u64* total_at(abi::EventControl* control, u32 cell, u32 stripe = multiprocessor() % abi::kStripes) {
+  return &reinterpret_cast<abi::EventTables*>(control + 1)->totals[abi::striped_index(cell, stripe)];
+}
 
 GPULOG_INLINE u32 wait_place() {
   u32 warp;
@@ -167,6 +189,7 @@ GPULOG_INLINE u64 load(const u64* word) { return __atomic_load_n(word, __ATOMIC_
 GPULOG_INLINE void store(u64* word, u64 value) { __atomic_store_n(word, value, __ATOMIC_RELEASE); }
 GPULOG_INLINE void store(u32* word, u32 value) { __atomic_store_n(word, value, __ATOMIC_RELEASE); }
 GPULOG_INLINE u64 load_cached(const u64* word) { return load(word); }
+GPULOG_INLINE u64 load_from_host(const u64* word) { return load(word); }
 GPULOG_INLINE u64 fetch_add(u64* word, u64 value) { return __atomic_fetch_add(word, value, __ATOMIC_ACQ_REL); }
 GPULOG_INLINE u64 fetch_or(u64* word, u64 bits) { return __atomic_fetch_or(word, bits, __ATOMIC_ACQ_REL); }
 GPULOG_INLINE u64 fetch_and(u64* word, u64 bits) { return __atomic_fetch_and(word, bits, __ATOMIC_ACQ_REL); }
@@ -181,6 +204,8 @@ GPULOG_INLINE void add_real(u64* word, double value) {
 }
 template <class T>
 GPULOG_INLINE void assume_local(const T& /*object*/) {}
+template <u32 kBytes>
+GPULOG_INLINE void warm(const void* /*local*/) {}
 GPULOG_INLINE void fence() {}
 GPULOG_INLINE void fence_to_host() {}
 
@@ -191,10 +216,9 @@ GPULOG_INLINE void store_quarter(void* to, u64 low, u64 high) {
 }
 
 GPULOG_INLINE void load_own_quarter(const u32* from, u32 (&to)[4]) { __builtin_memcpy(to, from, sizeof to); }
-GPULOG_INLINE void prefetch(const void* /*address*/) {}
 GPULOG_INLINE void copy_bytes(char* to, const char* from, u32 count) { __builtin_memcpy(to, from, count); }
 GPULOG_INLINE u64 clock_ns() { return gpulog_host_clock_ns(); }
-GPULOG_INLINE void pause() { gpulog_host_pause(); }
+GPULOG_INLINE void pause(u32 /*about_ns*/ = 0) { gpulog_host_pause(); }
 GPULOG_INLINE void trap() { __builtin_abort(); }
 
 GPULOG_INLINE u32 lane() { return 0; }
@@ -211,7 +235,9 @@ GPULOG_INLINE T from_lane(u32 /*lanes*/, T value, u32 /*source*/) {
 GPULOG_INLINE bool first_in_block() { return true; }
 GPULOG_INLINE bool first_in_grid() { return true; }
 GPULOG_INLINE abi::Origin origin() { return {gpulog_host_thread_id(), 0, 0}; }
-GPULOG_INLINE u32 total_index(u32 cell) { return cell; }
+GPULOG_INLINE u64* total_at(abi::EventControl* control, u32 cell, u32 /*stripe*/ = 0) {
+  return control->host_totals + cell;
+}
 GPULOG_INLINE u32 wait_place() { return gpulog_host_thread_id() % abi::kWaitPlaces; }
 
 #endif

@@ -12,20 +12,19 @@ GPULOG_INLINE void write_duration(const SiteRef& ref, const u64* step_counter, u
 }
 
 /// Times a grid from its first thread's entry to its last thread's exit. On the host, it times the calling thread.
+/// It uses no shared memory, of which even a word makes the driver run fewer blocks at once.
 /// `Open` gives the SiteRef and `Step` the step counter; asking again at the end spares the kernel their registers.
 template <u64 kSiteHash, class Open, class Step>
 class Span {
  public:
   GPULOG_INLINE Span(bool enabled, const Open& open, const Step& step) : open_{open}, step_{step}, enabled_{enabled} {
 #ifdef __CUDA_ARCH__
-    constexpr u64 kEarlyBlocks = 256;  // One of these is the first to start, so later ones need not say when they did.
-    if (enabled && first_in_block() &&
-        blockIdx.x + gridDim.x * (blockIdx.y + u64{gridDim.y} * blockIdx.z) < kEarlyBlocks) {
-      atomicMax(in_global_memory(&slot().inverted_start_ns), ~clock_ns());
-    }
-    __syncthreads();
-    if (first_in_block()) threads_left() = blockDim.x * blockDim.y * blockDim.z;
-    __syncthreads();
+    if (!enabled || rank_in(active_lanes()) != 0) return;
+    // Launches that meet in one slot must not add to each other's counts, so the later one takes it over.
+    atomicMax(in_global_memory(&slot().threads_done[block() % abi::SpanSlot::kGroups].count), tag());
+    constexpr u32 kEarlyBlocks = 256;  // One of these is the first to start, so later ones need not say when they did.
+    if (first_in_block() && block() < kEarlyBlocks)
+      atomicMax(in_global_memory(&slot().groups_done.inverted_start_ns), ~clock_ns());
 #else
     if (enabled) start_ns_ = clock_ns();
 #endif
@@ -40,20 +39,29 @@ class Span {
  private:
   GPULOG_INLINE void leave() const {
 #ifdef __CUDA_ARCH__
+    constexpr u32 kGroups = abi::SpanSlot::kGroups;
     const u32 lanes = active_lanes();
-    if (rank_in(lanes) != 0 || atomicSub(&threads_left(), count_of(lanes)) != count_of(lanes)) return;
+    if (rank_in(lanes) != 0) return;
     const u64 end_ns = clock_ns();
-    // Launches that meet in one slot must not add to each other's count, so the later one takes it over.
-    const u64 tag = (launch_id() + 1) << 32;
-    atomicMax(in_global_memory(&slot().blocks_done), tag);
-    const u64 before = fetch_add(&slot().blocks_done, 1);
-    const u64 start_ns = ~load(&slot().inverted_start_ns);
-    if (before >> 32 != tag >> 32) {
-      fetch_add(&slot().blocks_done, ~0ULL);
-      if (first_block()) add_total(open_().control, abi::kUntimed, 1);
+    const u32 blocks = gridDim.x * gridDim.y * gridDim.z;
+    const u32 group = block() % kGroups;
+    u64* threads_done = &slot().threads_done[group].count;
+    const u64 before = fetch_add(threads_done, count_of(lanes)) - tag();
+    if (before >> kCountBits != 0) {
+      fetch_add(threads_done, 0 - u64{count_of(lanes)});
+      if (first_in_grid()) add_total(open_().control, abi::kUntimed, 1);
     }
-    if (before + 1 - tag != gridDim.x * gridDim.y * gridDim.z) return;
-    store_quarter(&slot(), 0, 0);
+    if (before + count_of(lanes) !=
+        u64{(blocks - group + kGroups - 1) / kGroups} * (blockDim.x * blockDim.y * blockDim.z))
+      return;
+    store(threads_done, u64{0});
+    abi::SpanSlot::Line& whole = slot().groups_done;
+    const u64 start_ns = ~load(&whole.inverted_start_ns);
+    if (blocks > 1) {
+      atomicMax(in_global_memory(&whole.count), tag());
+      if (fetch_add(&whole.count, 1) + 1 - tag() != (blocks < kGroups ? blocks : kGroups)) return;
+    }
+    store_quarter(&whole, 0, 0);
     if (start_ns > end_ns) return add_total(open_().control, abi::kUntimed, 1);
     write_duration(open_(), step_(), end_ns - start_ns);
 #else
@@ -67,13 +75,11 @@ class Span {
     asm("mov.u64 %0, %%gridid;" : "=l"(id));
     return id;
   }
-  GPULOG_INLINE static bool first_block() { return (blockIdx.x | blockIdx.y | blockIdx.z) == 0; }
+  static constexpr u32 kCountBits = 38;
+  GPULOG_INLINE static u64 tag() { return (launch_id() + 1) << kCountBits; }
+  GPULOG_INLINE static u32 block() { return blockIdx.x + gridDim.x * (blockIdx.y + gridDim.y * blockIdx.z); }
   GPULOG_INLINE abi::SpanSlot& slot() const {
     return tables_of(open_().control)->spans[(launch_id() + (kSiteHash >> 20)) % abi::kSpanSlots];
-  }
-  GPULOG_INLINE static u32& threads_left() {
-    __shared__ u32 count;
-    return count;
   }
 #endif
 

@@ -7,7 +7,7 @@ namespace gpulog::detail {
 
 GPULOG_INLINE u32 home_of(u64 key) { return static_cast<u32>(key >> 40) % abi::kSiteStates; }
 GPULOG_INLINE u32 id_of(u64 place) { return static_cast<u32>(place) & 0xffff; }
-GPULOG_INLINE u32 cell_of(u64 place) { return static_cast<u32>(place) >> 16; }
+GPULOG_INLINE u32 cell_of(u64 place) { return (static_cast<u32>(place) >> 16) % abi::kEventCells; }
 
 inline constexpr u32 kNoState = ~0U;
 inline constexpr u32 kNewState = 1U << 31;
@@ -54,13 +54,14 @@ GPULOG_OUTLINE u64 place_site(abi::EventControl* control, const Site* site, cons
   return (offset / abi::kCatalogUnit | cell << 16) | abi::kPlaced;
 }
 
-GPULOG_OUTLINE void write_entry(const abi::EventControl* control, u32 place, const Site* site, const char* signature) {
-  char* entry = control->catalog + u64{id_of(place)} * abi::kCatalogUnit;
+GPULOG_OUTLINE void write_entry(const Call& call) {
+  assume_local(call);
+  char* entry = call.control->catalog + u64{id_of(call.place)} * abi::kCatalogUnit;
   u32 at = sizeof(abi::EntryHeader);
   u32 word = 0;
   GPULOG_NO_UNROLL
   for (u32 i = 0; i < 5; ++i) {
-    const char* text = entry_text(site, signature, i);
+    const char* text = entry_text(call.site, call.signature, i);
     GPULOG_NO_UNROLL
     do {
       word |= u32{static_cast<u8>(*text)} << at % 4 * 8;
@@ -68,9 +69,10 @@ GPULOG_OUTLINE void write_entry(const abi::EventControl* control, u32 place, con
       if (++at % 4 == 0) word = 0;
     } while (*text++ != 0);
   }
+  const Site* site = call.site;
   store(reinterpret_cast<u64*>(entry) + 1, site->line);
   fence_to_host();
-  store(reinterpret_cast<u64*>(entry), join(abi::round_up(at, abi::kCatalogUnit) | cell_of(place) << 16,
+  store(reinterpret_cast<u64*>(entry), join(abi::round_up(at, abi::kCatalogUnit) | cell_of(call.place) << 16,
                                             static_cast<u32>(site->kind) | static_cast<u32>(site->severity) << 8 |
                                                 static_cast<u32>(site->syntax) << 16));
   fence_to_host();
@@ -85,6 +87,8 @@ GPULOG_INLINE void enter_site(Call& call) {
   const auto place = [&] { return &states_of(call.control)[call.state].place; };
   if ((call.state & kNewState) != 0) {
     call.state = call.state & ~kNewState;
+    store(&states_of(call.control)[call.state].geometry, call.control->geometry);
+    fence();
     const u64 fresh = place_site(call.control, call.site, call.signature);
     store(place(), fresh);
   }
@@ -92,7 +96,7 @@ GPULOG_INLINE void enter_site(Call& call) {
   call.place = static_cast<u32>(load(place()));
   if ((load(place()) & abi::kDescribed) != 0) return;
   if (rank_in(lanes_with_same(active_lanes(), call.key)) == 0) {
-    write_entry(call.control, call.place, call.site, call.signature);
+    write_entry(call);
     fetch_or(place(), abi::kDescribed);
   }
   while ((load(place()) & abi::kDescribed) == 0) pause();  // For a lane of this very warp.
@@ -103,14 +107,14 @@ class SiteLookup {
  public:
   GPULOG_INLINE SiteLookup(abi::EventControl* control, u64 key)
       : key_found_{load_cached(&states_of(control)[home_of(key)].key)},
-        place_{load_cached(&states_of(control)[home_of(key)].place)} {}
+        place_{static_cast<u32>(load_cached(&states_of(control)[home_of(key)].place))} {}
 
   [[nodiscard]] GPULOG_INLINE bool found(u64 key) const { return key_found_ == key && (place_ & abi::kDescribed) != 0; }
-  [[nodiscard]] GPULOG_INLINE u32 place() const { return static_cast<u32>(place_); }
+  [[nodiscard]] GPULOG_INLINE u32 place() const { return place_; }
 
  private:
   u64 key_found_;
-  u64 place_;
+  u32 place_;
 };
 
 /// Like enter_site, and quick for a site that has been seen.

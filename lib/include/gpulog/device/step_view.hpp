@@ -41,21 +41,22 @@ class StepView {
   /// Values past the twelfth are left out, and the record is counted as truncated.
   template <class Kernel, class Type, class Count>
   GPULOG_INLINE void record(Kernel kernel_id, Type record_type, const float* values, Count count) const {
-    if (records_ == nullptr || !detail::first_in_grid()) return;
-    if (detail::kOnGpu != (wrong_side_ != nullptr)) {  // The step counter is out of this side's reach.
-      if (!detail::kOnGpu) detail::fetch_add(wrong_side_, 1);
+    const auto kernel = static_cast<u32>(kernel_id);
+    const auto type = static_cast<u32>(record_type);
+    const u32 index = kernel * types_per_kernel_ + type;
+    const bool right_side = detail::kOnGpu == (wrong_side_ != nullptr);  // Else the step counter is out of reach.
+    const bool valid = (kernel | type) <= abi::kMaxId && type < types_per_kernel_ && index < records_per_step_;
+    if (!detail::first_in_grid()) return;
+    if (GPULOG_UNLIKELY(!right_side || !valid)) {  // As for a null view, which has no records in a step.
+      if (records_ != nullptr && (right_side || !detail::kOnGpu))
+        detail::fetch_add(right_side ? &totals_[abi::kBadId] : wrong_side_, 1);
       return;
     }
-    write(static_cast<u32>(kernel_id), static_cast<u32>(record_type), values, count > 0 ? static_cast<u64>(count) : 0);
+    write(kernel, type, index, values, count > 0 ? static_cast<u64>(count) : 0);
   }
 
  private:
-  GPULOG_INLINE void write(u32 kernel_id, u32 record_type, const float* values, u64 count) const {
-    const u32 index = kernel_id * types_per_kernel_ + record_type;
-    if ((kernel_id | record_type) > abi::kMaxId || record_type >= types_per_kernel_ || index >= records_per_step_) {
-      detail::fetch_add(&totals_[abi::kBadId], 1);
-      return;
-    }
+  GPULOG_INLINE void write(u32 kernel_id, u32 record_type, u32 index, const float* values, u64 count) const {
     u64* mark = reinterpret_cast<u64*>(control_ + 1) + index;
     const auto step = static_cast<u32>(detail::load(&control_->counter));
     const u64 last = detail::load(mark);

@@ -9,7 +9,7 @@ GPULOG_INLINE void wait_for_step(abi::StepControl& control, u64* totals, u64 ste
   const u64 began = clock_ns();
   bool waited = false;
   for (;; pause()) {
-    const u64 cursor = load(&control.header->progress.cursor);
+    const u64 cursor = load_from_host(&control.header->progress.cursor);
     control.known_cursor = cursor;
     if (step - cursor < control.lap) {
       control.gave_up = 0;

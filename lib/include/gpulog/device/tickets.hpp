@@ -15,8 +15,11 @@ inline constexpr u64 kNoTicket = ~0ULL;
 /// Slots that only asserts and failed checks may use, once the ring is shut.
 inline constexpr u64 kReservedSlots = 512;
 
-GPULOG_INLINE u32* slot_of(u32* slots, u32 slot_bits, u64 ticket) {
-  return slots + u64{static_cast<u32>(ticket) & ((1U << slot_bits) - 1)} * abi::kSlotWords;
+GPULOG_INLINE u32 slot_bits_of(u64 geometry) { return static_cast<u32>(geometry) % abi::kSlotBytes; }
+
+GPULOG_INLINE u32* slot_of(u64 geometry, u64 ticket) {
+  const u32 index = static_cast<u32>(ticket) & ((1U << slot_bits_of(geometry)) - 1);
+  return bit_cast<u32*>(geometry - slot_bits_of(geometry)) + u64{index} * abi::kSlotWords;
 }
 
 GPULOG_INLINE bool try_lock(abi::EventControl* control) {
@@ -31,12 +34,12 @@ GPULOG_INLINE void unlock(abi::EventControl* control) {
 }
 
 GPULOG_INLINE u64 capacity_of(const abi::EventControl* control) {
-  return (1ULL << control->slot_bits) - kReservedSlots;
+  return (1ULL << slot_bits_of(control->geometry)) - kReservedSlots;
 }
 
 /// Under the lock, on an open ring: raises the limit to the reader's cursor, and shuts the ring if that is in vain.
 GPULOG_OUTLINE void refresh_limit(abi::EventControl* control) {
-  const u64 cursor = load(&control->header->progress.cursor);
+  const u64 cursor = load_from_host(&control->header->progress.cursor);
   u64 limit = load(&control->limit);
   if (cursor + capacity_of(control) > limit) limit = (cursor + capacity_of(control)) & ~abi::kShut;
   store(&control->limit, limit);
@@ -59,11 +62,11 @@ GPULOG_OUTLINE void reopen(abi::EventControl* control) {
   u64 dropped = 0;
   GPULOG_NO_UNROLL
   for (u32 stripe = 0; stripe < (kOnGpu ? abi::kStripes : 1); ++stripe) {
-    dropped += load(control->totals + abi::striped_index(abi::kDropped, stripe));
+    dropped += load(total_at(control, abi::kDropped, stripe));
   }
   const auto ticket = static_cast<u32>(load(&control->resume_at));
-  const u32 tag = abi::tag_of(ticket, control->slot_bits);
-  u32* slot = slot_of(control->slots, control->slot_bits, ticket);
+  const u32 tag = abi::tag_of(ticket, slot_bits_of(control->geometry));
+  u32* slot = slot_of(control->geometry, ticket);
   GPULOG_NO_UNROLL
   for (u32 at = 12; at != 0; at -= 4) {
     const u32 first_word = at == 4 ? 1U << 24 : 0;  // One slot long.
@@ -71,7 +74,7 @@ GPULOG_OUTLINE void reopen(abi::EventControl* control) {
   }
   store_quarter(slot, join(tag, abi::kSiteGap), 0);
 
-  store(&control->limit, (load(&control->header->progress.cursor) + capacity_of(control)) & ~abi::kShut);
+  store(&control->limit, (load_from_host(&control->header->progress.cursor) + capacity_of(control)) & ~abi::kShut);
   fence();
   store(&control->ticket, load(&control->resume_at) + 1);
 }
@@ -84,7 +87,7 @@ GPULOG_OUTLINE Next tend_shut_ring(Call& call) {
   abi::EventControl* control = call.control;
   if (load(&control->returned) != load(&control->owed)) return Next::kRetry;
   fence();
-  if (reader_advanced(control->patience, load(&control->header->progress.cursor), capacity_of(control)))
+  if (reader_advanced(control->patience, load_from_host(&control->header->progress.cursor), capacity_of(control)))
     return Next::kReopen;
   store(&control->refused_ns, clock_ns());
   const u64 first = load(&control->resume_at);
@@ -100,11 +103,19 @@ GPULOG_OUTLINE Next look_for_room(Call& call) {
   assume_local(call);
   constexpr u64 kRefusalLastsNs = 50'000;
   abi::EventControl* control = call.control;
-  fence();
   if ((call.ticket & abi::kShut) == 0) {
     const u64 limit = load(&control->limit);
     if (call.ticket + call.total_slots <= (limit & ~abi::kShut)) return Next::kProceed;
-    if ((limit & abi::kShut) == 0) return Next::kTend;
+    if ((limit & abi::kShut) == 0) {
+      // Thousands of warps may be waiting. Those far from their turn look less often, and leave the cache to the rest.
+      constexpr u64 kNearSlots = 2048;
+      const u64 behind = call.ticket + call.total_slots - limit;
+      if (behind > kNearSlots) pause(static_cast<u32>(behind < 100'000 ? behind : 100'000) * 2);
+      return Next::kTend;
+    }
+    fence();  // The flag may be from before this claim, if the ring has been opened since.
+    if (load(&control->limit) != limit) return Next::kRetry;
+
     const u64 frozen = limit & ~abi::kShut;
     if (call.ticket <= frozen) store(&control->resume_at, call.ticket);  // Exactly one claim spans the limit.
     fence();

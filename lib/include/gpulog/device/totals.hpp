@@ -19,9 +19,9 @@ GPULOG_INLINE T sum_over(u32 lanes, T value) {
   return sum;
 }
 
-GPULOG_OUTLINE void enter_rare_site(Call& call) {
+GPULOG_OUTLINE void find_rare_site(Call& call) {
   assume_local(call);
-  enter_site(call);
+  find_site(call);
 }
 
 /// The site's id and first cell. A site that got no cell adds to kUncounted, which the reader reports as a loss.
@@ -29,19 +29,25 @@ GPULOG_INLINE u32 place_of(const SiteRef& ref) {
   const SiteLookup lookup{ref.control, ref.key};
   if (GPULOG_UNLIKELY(!lookup.found(ref.key))) {
     Call call;
-    enter_rare_site(ref.start(call));
+    find_rare_site(ref.start(call));
     return call.place;
   }
   return lookup.place();
 }
 
-GPULOG_INLINE void count(const SiteRef& ref, u64 amount) {
+template <class Amount>
+GPULOG_INLINE void count(const SiteRef& ref, Amount given) {
+  static_assert(kIsInteger<Amount>, "GPULOG_COUNT counts integers; use GPULOG_OBSERVE for other values");
+  u64 amount = given > Amount{0} ? static_cast<u64>(given) : 0;
   const u32 cell = cell_of(place_of(ref));
+  u64* total = total_at(ref.control, cell == 0 ? u32{abi::kUncounted} : cell);
   const u32 lanes = active_lanes();
+  const bool leads = rank_in(lanes) == 0;
+  if (cell == 0) amount = 1;
   // Most sites count by one or by a condition, which needs no shuffle.
-  const u64 sum = ballot(lanes, amount > 1) == 0 ? count_of(ballot(lanes, amount != 0)) : sum_over(lanes, amount);
-  if (rank_in(lanes) != 0 || sum == 0) return;
-  add_total(ref.control, cell == 0 ? u32{abi::kUncounted} : cell, cell == 0 ? count_of(lanes) : sum);
+  const u64 sum = kSame<Amount, bool> || ballot(lanes, amount > 1) == 0 ? count_of(ballot(lanes, amount != 0))
+                                                                        : sum_over(lanes, amount);
+  if (leads && sum != 0) fetch_add(total, sum);
 }
 
 GPULOG_INLINE void observe(const SiteRef& ref, double value) {
@@ -51,7 +57,7 @@ GPULOG_INLINE void observe(const SiteRef& ref, double value) {
   const u32 peers = lanes_with_same(lanes, bucket);
   const double sum = sum_over(lanes, bucket == abi::kNonFiniteCell ? 0.0 : value);
   if (rank_in(peers) == 0) add_total(ref.control, cell == 0 ? u32{abi::kUncounted} : cell + bucket, count_of(peers));
-  if (rank_in(lanes) == 0 && cell != 0) add_real(ref.control->totals + total_index(cell + abi::kSumCell), sum);
+  if (rank_in(lanes) == 0 && cell != 0) add_real(total_at(ref.control, cell + abi::kSumCell), sum);
 }
 
 /// Numbers the calling thread's visit to a site, from zero, across all threads. Stops counting near `enough`.
@@ -82,7 +88,6 @@ inline constexpr u32 kFailuresPerMinute = 5;
 
 GPULOG_OUTLINE bool ration_failure(Call& call) {
   assume_local(call);
-  find_site(call);
   if (call.state == kNoState) return true;
   const u32 lanes = lanes_with_same(active_lanes(), call.state);
   u32 granted = 0;
@@ -107,14 +112,16 @@ GPULOG_OUTLINE bool ration_failure(Call& call) {
 /// Whether this failure of a check is among the few that get a record. If not, it is counted.
 GPULOG_INLINE bool deserves_record(const SiteRef& ref) {
   Call call;
-  return ration_failure(ref.start(call));
+  find_rare_site(ref.start(call));
+  return ration_failure(call);
 }
 
 /// Gives the reader a second to take an assert's record: the process may well end with the trap.
 GPULOG_OUTLINE void await_delivery(const abi::EventControl* control, u64 ticket) {
   fence_to_host();
   const u64 began = clock_ns();
-  while (ticket != kNoTicket && load(&control->header->progress.cursor) <= ticket && clock_ns() - began < 1'000'000'000)
+  while (ticket != kNoTicket && load_from_host(&control->header->progress.cursor) <= ticket &&
+         clock_ns() - began < 1'000'000'000)
     pause();
 }
 

@@ -1,0 +1,219 @@
+"""Many users on one machine, and producers that misbehave."""
+
+import fcntl
+import grp
+import mmap
+import os
+import random
+import shutil
+import socket
+import struct
+import subprocess
+
+import pytest
+
+from support.processes import BIN, BUILD, eventually, read_lines
+
+as_root = pytest.mark.skipif(os.geteuid() != 0, reason="needs root, to act as other users")
+ALICE, BOB, DAEMON = 60001, 60002, 60003
+HELLO, OFFER, GRANT, WELCOME, MAPPED, REFUSED = 1, 2, 3, 7, 8, 9
+
+
+@pytest.fixture
+def shared(host, monkeypatch):
+    """A rig whose programs any user can run, wherever the checkout is."""
+    for part, pattern in [("bin", "gpulog"), ("bin", "gpulogd"), ("bin", "test-producer"), ("lib", "libgpulog.so.0")]:
+        (host.path / part).mkdir(exist_ok=True)
+        shutil.copy(BUILD / part / pattern, host.path / part)
+    monkeypatch.setattr("support.processes.BIN", host.path / "bin")
+    return host
+
+
+@as_root
+def test_users_see_and_change_only_their_own_jobs(shared):
+    admins = grp.getgrall()[-1]
+    shared.daemon(f'admin_group = "{admins.gr_name}"')
+    for user in (ALICE, BOB):
+        shared.producer("levels", user=user).await_report("ready")
+    tail = shared.tool("tail", "--json", user=ALICE)
+
+    def users_seen(**who):
+        return sorted(job["labels"]["user"] for job in shared.status(**who))
+
+    assert users_seen(user=ALICE) == [str(ALICE)]
+    assert users_seen() == users_seen(user=DAEMON, extra_groups=[admins.gr_gid]) == [str(ALICE), str(BOB)]
+    assert "1 job " in shared.tool("level", "debug", "--app", "*", user=ALICE).wait().out
+    assert "2 jobs" in shared.tool("level", "debug", "--app", "*").wait().out
+    assert "no running job" in shared.tool("level", "debug").wait(1).err
+    for user in (BOB, ALICE):
+        shared.producer("steps", user=user, env={"GPULOG_LABELS": f"user={ALICE}"}).wait()
+    eventually(lambda: tail.out.count("\n") == 10)
+    assert tail.out.count(f'"user":"{ALICE}"') == 10
+
+
+@as_root
+def test_each_user_can_read_their_own_file_and_no_other(shared):
+    daemon = shared.daemon('[logs]\nfile = "logs/{user}.jsonl"\nbudget = "400kB"', log=False, user=DAEMON, group=DAEMON)
+    shared.producer("steps", user=ALICE).wait()
+    shared.producer("steps", n=10000, user=BOB).wait()
+    daemon.settle()
+
+    def can_read(user, name):
+        return (
+            subprocess.run(["cat", shared.path / "logs" / name], user=user, group=user, capture_output=True).returncode
+            == 0
+        )
+
+    assert len(read_lines(shared.path / f"logs/{ALICE}.jsonl")) == 10
+    assert can_read(ALICE, f"{ALICE}.jsonl") and can_read(BOB, f"{BOB}.jsonl") and can_read(BOB, f"{BOB}.3.jsonl")
+    assert not can_read(ALICE, f"{BOB}.jsonl")
+
+
+@as_root
+def test_a_default_socket_that_another_user_planted_gets_nothing(shared):
+    runtime = {"XDG_RUNTIME_DIR": shared.path, "GPULOG_SOCKET": ""}
+    impostor = shared.daemon(arguments=["--socket", shared.path / "gpulog/gpulog.sock"], user=BOB)
+    assert f"it belongs to uid {BOB}, not to you" in shared.producer("steps", user=ALICE, env=runtime).wait().err
+    assert not impostor.scrape().samples("gpulog_producer_info")
+    assert "not a directory of yours" in shared.start(shared.path / "bin/gpulogd", user=ALICE, env=runtime).wait(1).err
+
+
+def test_equal_producers_get_replicas_and_short_jobs_mint_no_series(host):
+    daemon = host.daemon('keep_finished = "2s"')
+    twins = [host.producer("steps", n=5 + i, flush=True, pause="end").paused() for i in range(3)]
+    assert {labels.get("replica"): step for labels, step in daemon.scrape().samples("gpulog_step")} == {
+        None: 5,
+        "1": 6,
+        "2": 7,
+    }
+    twins[1].resume().wait()
+    size = len(eventually(lambda: (scrape := daemon.scrape()).samples("gpulog_producer_ended") and scrape).all)
+    for _ in range(5):
+        host.producer("steps", n=1).wait()
+        eventually(lambda: daemon.scrape().total("gpulog_producer_info") == 2)
+    assert len(daemon.scrape().all) == size
+    assert daemon.scrape().one("gpulog_records_total", replica="1") == 11
+    eventually(lambda: not daemon.scrape().samples("gpulog_step", replica="1"))
+
+
+@as_root
+def test_equal_pids_in_different_namespaces_are_told_apart(host):
+    daemon = host.daemon()
+    pod = {"POD_NAME": "trainer-0", "POD_NAMESPACE": "ml"}
+    for _ in range(2):
+        host.start("unshare", "-pf", *host.producer_command("steps", flush=True, pause="end"), env=pod).paused()
+    assert len(daemon.scrape().samples("gpulog_producer_info", pid="1", k8s_pod="trainer-0", k8s_namespace="ml")) == 2
+    assert len({line["session"] for line in daemon.lines()}) == 2
+
+
+@pytest.mark.parametrize(
+    ("limit", "value"),
+    [("producers", 1), ("rings", 2), ("mapped_bytes", '"13MB"'), ("catalog_bytes", 400), ("series", 100)],
+)
+def test_past_a_limit_a_job_is_told_and_reads_its_own_records(host, limit, value):
+    daemon = host.daemon(f"[limits]\n{limit}_per_user = {value}")
+    first = host.producer("steps", flush=True, pause="end").paused()
+    assert first.err == ""
+    printed = host.producer("place").wait().err
+    assert f"(limits.{limit}_per_user)" in printed and printed.count(" here ") == 64
+    assert daemon.scrape().one("gpulog_refusals_total", reason=limit) >= 1
+
+
+def test_a_flooding_ring_cannot_starve_a_quiet_one(host):
+    daemon = host.daemon('threads = 1\n[[rule]]\napp = "flood"\nline_every = 100000')
+    flood = host.producer("flood", threads=4, each=4 * 10**9, pause="open").paused().resume()
+    assert host.producer("steps", n=100, flush=True).wait().reported("flushed") == ["1"]
+    assert len(daemon.lines(app="steps")) == 100 and flood.popen.poll() is None
+
+
+class FakeProducer:
+    def __init__(self, rig, hello=True):
+        self.socket = socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET)
+        self.socket.settimeout(20)
+        self.socket.connect(str(rig.socket))
+        if hello:
+            self.send(HELLO)
+            assert self.receive()[0] == WELCOME
+
+    def send(self, kind, value=0, transport=0, fds=(), version=1):
+        socket.send_fds(self.socket, [struct.pack("<IHHQQQ480x", 0x676C7067, version, kind, 1, value, transport)], fds)
+
+    def receive(self):
+        message = self.socket.recv(512)
+        return struct.unpack_from("<H", message, 6)[0], message[32:].rstrip(b"\0").decode()
+
+
+def memfd(content, seals=fcntl.F_SEAL_SHRINK):
+    fd = os.memfd_create("fake", os.MFD_ALLOW_SEALING)
+    os.write(fd, content)
+    fcntl.fcntl(fd, fcntl.F_ADD_SEALS, seals)
+    return fd
+
+
+def segments_of(pid):
+    """A real producer's segments, as they can be reached and damaged from outside."""
+    fds = sorted((int(fd) for fd in os.listdir(f"/proc/{pid}/fd")))
+    return [f"/proc/{pid}/fd/{fd}" for fd in fds if "memfd:gpulog" in os.readlink(f"/proc/{pid}/fd/{fd}")]
+
+
+def test_bad_offers_are_refused_with_the_reason(host):
+    daemon = host.daemon()
+    header = struct.pack("<QII", 0x00676F6C75706700, 99, 2).ljust(8192, b"\0")
+    offers = [
+        (memfd(header, 0), 8192, 0, "not sealed"),
+        (os.open(BIN / "gpulog", os.O_RDONLY), 8192, 0, "not a memfd"),
+        (os.pipe()[0], 8192, 0, "not a memfd"),
+        (memfd(header), 1 << 20, 0, "has 8192 bytes, not the 1048576 announced"),
+        (memfd(header), 1 << 63, 0, "mapped_bytes_per_user"),
+        (memfd(header), 8192, 1, "not a CUDA IPC handle"),
+        (memfd(header), 8192, 0, "format version 99"),
+        (memfd(bytes(8192)), 8192, 0, "not a gpulog segment"),
+        (memfd(b"x"), 1, 0, "too small"),
+    ]
+    for fd, size, transport, reason in offers:
+        fake = FakeProducer(host)
+        fake.send(OFFER, size, transport, [fd])
+        kind, text = fake.receive()
+        assert kind == REFUSED and reason in text
+        os.close(fd)
+    for misbehave, reason in [
+        (lambda fake: fake.socket.send(b"GET / HTTP/1.1\r\n"), "not a gpulog message"),
+        (lambda fake: fake.send(HELLO, version=2), "protocol version 2"),
+        (lambda fake: fake.send(GRANT), "must start with one hello"),
+    ]:
+        fake = FakeProducer(host, hello=False)
+        misbehave(fake)
+        assert reason in fake.receive()[1]
+    host.producer("steps").wait()
+    assert daemon.account(10)[1] == {}
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_segments_that_change_while_they_are_read_stop_only_their_producer(host, seed):
+    chance = random.Random(seed)
+    daemon = host.daemon()
+    bystander = host.producer("steps", n=2000, nap_every=10, env={"GPULOG_APP": "bystander"})
+    victims = [
+        host.producer(
+            "flood", threads=64, rounds=300, nap_ms=2, text=True, ring_bytes=256 << 10, pause="open"
+        ).paused(),
+        host.producer("steps", n=3000, slots=256, nap_every=10, own_tick=seed % 2, pause="open").paused(),
+    ]
+    maps = []
+    for victim in victims:
+        for path in segments_of(victim.pid):
+            with open(path, "r+b") as file:
+                maps.append(mmap.mmap(file.fileno(), 0))
+        victim.resume()
+    for _ in range(30000):
+        target = chance.choice(maps)
+        at = chance.choice(
+            [chance.randrange(3200, 3392), chance.randrange(4096, 70000) % len(target), -chance.randrange(1, 16384)]
+        )
+        target[at] = chance.randrange(256)
+    bystander.wait()
+    for victim in victims:
+        victim.kill()
+    assert daemon.settle().one("gpulog_records_total", app="bystander") == 2000
+    assert len(daemon.lines(app="bystander")) == 2000
+    daemon.stop()
