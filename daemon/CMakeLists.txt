@@ -38,3 +38,7 @@ gpulog_configure(gpulog_tool)
 set_target_properties(gpulog_tool PROPERTIES OUTPUT_NAME gpulog)
 target_include_directories(gpulog_tool PRIVATE .)
 target_link_libraries(gpulog_tool PRIVATE gpulog_core gpulog_json CLI11::CLI11)
+
+file(GLOB page CONFIGURE_DEPENDS http/page/*)
+set_source_files_properties(http/page.cpp PROPERTIES
+  OBJECT_DEPENDS "${page}" COMPILE_DEFINITIONS GPULOG_PAGE_DIR="${CMAKE_CURRENT_SOURCE_DIR}/http/page")

@@ -65,3 +65,5 @@ endif()
 if(GPULOG_BUILD_TOOLS)
   add_subdirectory(examples)
 endif()
+
+include(cmake/Install.cmake)

@@ -30,3 +30,29 @@ if(GPULOG_WITH_CUDA)
     bench/flood_cases.cu bench/program_cases.cu bench/timing_cases.cu bench/writer_cases.cu)
   set_target_properties(gpulog-bench PROPERTIES CUDA_ARCHITECTURES "80-virtual;90-real")
 endif()
+
+find_package(GTest REQUIRED CONFIG)
+find_library(GPULOG_RAPIDCHECK rapidcheck REQUIRED)
+add_executable(gpulog-unit-tests
+  unit/api_test.cpp unit/event_ring_test.cpp unit/text_test.cpp ../lib/src/inject/kernel_names.cpp)
+gpulog_configure(gpulog-unit-tests)
+target_include_directories(gpulog-unit-tests PRIVATE .)
+target_compile_options(gpulog-unit-tests PRIVATE -O0)
+target_link_libraries(gpulog-unit-tests PRIVATE
+  gpulog::gpulog gpulog_core gpulog_json GTest::gmock_main ${GPULOG_RAPIDCHECK})
+if(GPULOG_WITH_CUDA)
+  target_sources(gpulog-unit-tests PRIVATE unit/cuda_driver_test.cpp)
+  target_include_directories(gpulog-unit-tests SYSTEM PRIVATE ${CMAKE_CUDA_TOOLKIT_INCLUDE_DIRECTORIES})
+endif()
+add_test(NAME unit COMMAND gpulog-unit-tests --gtest_brief=1)
+set_tests_properties(unit PROPERTIES ENVIRONMENT RC_PARAMS=seed=1)
+
+set(GPULOG_TEST_PYTHON /usr/bin/python3 CACHE FILEPATH "A Python with pytest and pytest-xdist")
+foreach(suite integration gpu system package)
+  add_test(NAME ${suite} WORKING_DIRECTORY ${PROJECT_SOURCE_DIR}
+    COMMAND ${GPULOG_TEST_PYTHON} -m pytest -q -n 2 --dist loadfile tests/${suite})
+  set_tests_properties(${suite} PROPERTIES TIMEOUT 1800
+    ENVIRONMENT "GPULOG_BUILD=${CMAKE_BINARY_DIR};PYTHONDONTWRITEBYTECODE=1")
+endforeach()
+set_tests_properties(gpu PROPERTIES SKIP_REGULAR_EXPRESSION "\n[0-9]+ skipped in ")
+set_tests_properties(gpu system package PROPERTIES LABELS system)

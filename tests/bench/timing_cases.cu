@@ -7,8 +7,10 @@ namespace {
 
 constexpr u64 kKnownNs = 10'000;
 
+/// A full grid naps as it waits: warps that read the clock without pause keep later ones from even starting.
 __device__ void spin() {
   for (const u64 began = gpulog::detail::clock_ns(); gpulog::detail::clock_ns() - began < kKnownNs;) {
+    if (gridDim.x > 1) __nanosleep(300);
   }
 }
 

@@ -41,8 +41,9 @@ void Drain::wake() {
 /// Gives each feed that is due one batch, so that a flooding ring cannot starve a quiet one.
 /// Returns when the next one is due.
 Clock::time_point Drain::make_round(const Feeds& feeds, Workspace& workspace) {
-  const std::function<void()> call_for_help = [this] {
-    if (sleepers_ != 0) help_.notify_one();
+  int backlogs = 0;
+  const std::function<void(bool)> call_for_help = [this, &backlogs](bool worthwhile) {
+    if ((++backlogs > 1 || worthwhile) && sleepers_ != 0) help_.notify_one();
   };
   Clock::time_point now = Clock::now();
   Clock::time_point next = now + std::chrono::seconds{1};

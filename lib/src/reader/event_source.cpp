@@ -14,7 +14,7 @@ constexpr std::chrono::milliseconds kHolePatience{100};
 constexpr u64 kPeekSlots = 64;
 
 /// Enough to hide the latency of memory that a GPU has just written.
-constexpr u64 kPrefetchSlots = 48;
+constexpr u64 kPrefetchSlots = 64;
 
 [[gnu::always_inline]] inline bool copy_whole(const u64* shared, u64 tag, u32 (&slot)[abi::kSlotWords]) {
   u64 mismatch = 0;
@@ -115,10 +115,11 @@ u64 EventSource::take_short_run(Batch& batch, u64 ticket) {
   std::size_t offset = batch.data.size();
   char* const data = batch.data.room(most * abi::kFirstSlotBytes) - offset;
   WriterClock clock = clock_;
+  const u64 ahead = std::exchange(in_backlog_, false) ? kPrefetchSlots : batch.records.size();
   u64 taken = 0;
   for (; taken < most; ++taken, shared += 8, offset += size) {
     // Only in a backlog: looking ahead of the writers would pull away the lines that they are about to fill.
-    if (taken > 8) __builtin_prefetch(shared + 8 * kPrefetchSlots, 0, 2);
+    if (taken + ahead > 8) __builtin_prefetch(shared + 8 * kPrefetchSlots, 0, 2);
     Slot slot;
     if (!copy_whole(shared, tag, slot) || (slot[abi::kSiteWord] & 0xffff) != id || slot[abi::kClockHighWord] >> 24 != 1)
       break;
@@ -130,6 +131,7 @@ u64 EventSource::take_short_run(Batch& batch, u64 ticket) {
     describe(batch.records.emplace_back(), slot, *site, ticket + taken, clock, offset, size);
   }
   clock_ = clock;
+  in_backlog_ = taken == most;
   batch.data.truncate(offset);
   return taken;
 }

@@ -34,6 +34,7 @@ class EventSource final : public Source {
   Clock::time_point stuck_since_;
   u64 abandoned_end_ = 0;  ///< Once the writers are gone: the end of the last slot that any of them touched.
   bool surveyed_ = false;
+  bool in_backlog_ = false;
 };
 
 }  // namespace gpulog

@@ -76,7 +76,7 @@ void Feed::schedule(const Batch& batch, Clock::time_point now) {
   if (hurried_ || batch.more) due_ = now;
 }
 
-void Feed::pass(Workspace& workspace, Clock::time_point now, const std::function<void()>& on_backlog) {
+void Feed::pass(Workspace& workspace, Clock::time_point now, const std::function<void(bool)>& on_backlog) {
   Batch& batch = workspace.batch;
   std::unique_lock lock{polling_, std::try_to_lock};
   if (!lock || saw_last_) return;
@@ -93,8 +93,11 @@ void Feed::pass(Workspace& workspace, Clock::time_point now, const std::function
   if (saw_last_) due_ = Clock::time_point::max();
   const u32 turn = next_turn_++;
   lock.unlock();
-  if (batch.more && batch.records.size() >= Batch::kRecords / 4) on_backlog();
+  const bool backlog = batch.more && batch.records.size() >= Batch::kRecords / 4;
+  const Clock::time_point polled = backlog ? Clock::now() : now;
+  if (backlog) on_backlog(delivery_is_slow_);
   deliver(workspace, turn);
+  if (backlog) delivery_is_slow_ = Clock::now() - polled > polled - now;
   if (!batch.last) return;
 
   const std::string failure = source_->failure();

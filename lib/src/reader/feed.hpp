@@ -42,8 +42,8 @@ class Feed {
   [[nodiscard]] bool ended() const { return ended_; }
 
   /// Takes one batch through every sink, unless another thread is polling. Calls `on_backlog` as soon as a second
-  /// thread could take the next one.
-  void pass(Workspace& workspace, Clock::time_point now, const std::function<void()>& on_backlog);
+  /// thread could take the next one, saying whether that would be worth waking it for.
+  void pass(Workspace& workspace, Clock::time_point now, const std::function<void(bool)>& on_backlog);
 
  private:
   /// Lets numbered batches through one at a time.
@@ -67,6 +67,7 @@ class Feed {
   std::atomic<Clock::time_point> due_{};
   std::atomic<bool> ended_{false};
   std::atomic<bool> hurried_{false};
+  std::atomic<bool> delivery_is_slow_{true};
   std::atomic<const u64*> bell_word_{nullptr};
 
   std::mutex polling_;  ///< Guards the source's poll, and the members below.

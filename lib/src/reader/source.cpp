@@ -7,6 +7,15 @@
 
 namespace gpulog {
 
+namespace {
+
+/// Sinks leave out a muted message by its site, at no cost for each record.
+bool is_thinned(const Site& site) {
+  return site.line_every > 1 || (site.line_every == 0 && site.kind == Kind::kStepRecord);
+}
+
+}  // namespace
+
 std::unique_ptr<Source> Source::open(const SegmentView& segment, Ring ring, const ReadOptions& options) {
   if (segment.description().kind == abi::kStepSource)
     return std::make_unique<StepSource>(segment, std::move(ring), options);
@@ -82,12 +91,12 @@ void Source::advance(Batch& batch, Clock::time_point now, Ending ending) {
 /// A value that turns non-finite always gets its line.
 void Source::thin_out(Batch& batch) {
   for (const Site* site : batch.new_sites) {
-    if (site->line_every != 1) thinning_.resize(site->index + 1);
+    if (is_thinned(*site)) thinning_.resize(site->index + 1);
   }
   if (thinning_.empty()) return;
   for (Record& record : batch.records) {
     const Site& site = *record.site;
-    if (site.line_every == 1) continue;
+    if (!is_thinned(site)) continue;
     Thinning& thinning = thinning_[site.index];
     const u64 number = site.kind == Kind::kStepRecord && record.step != abi::kNoStep ? record.step : thinning.seen++;
     record.muted = site.line_every == 0 || number % site.line_every != 0;

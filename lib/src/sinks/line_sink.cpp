@@ -21,7 +21,8 @@ LineSink::LineSink(std::unique_ptr<LineFormat> format, std::shared_ptr<Destinati
     : format_{std::move(format)}, destination_{std::move(destination)}, filter_{std::move(filter)}, is_copy_{is_copy} {}
 
 void LineSink::prepare(const Site& site) {
-  const bool wanted = wanted_.add(site) = has_line(site.kind) && (!filter_ || filter_(site));
+  const bool wanted = wanted_.add(site) =
+      has_line(site.kind) && (site.line_every != 0 || site.kind == Kind::kStepRecord) && (!filter_ || filter_(site));
   if (!wanted) return;
   format_->prepare(site);
   any_wanted_ = true;

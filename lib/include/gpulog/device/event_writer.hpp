@@ -135,12 +135,10 @@ GPULOG_OUTLINE bool try_short(RecordCall& record, abi::EventControl* control, co
   // These loads and the claim's atomic are all in flight at once.
   const SiteLookup lookup{control, key};
   const u64 step = load(step_counter);
-  warm<sizeof(void*) + sizeof key>(&call);
-  warm<abi::kFirstSlotBytes>(&record.slot[abi::kFirstValueWord]);
   const u32 lanes = active_lanes();
   bool fits = false;
   const u64 first = claim(control, lanes, count_of(lanes), fits);
-  if (GPULOG_UNLIKELY(!fits || lanes == ~0U || ballot(lanes, !lookup.found(call.key)) != 0)) {
+  if (GPULOG_UNLIKELY(!fits || lanes == ~0U || ballot(lanes, !lookup.found(key)) != 0)) {
     call.ticket = first;
     call.lanes = lanes;
     call.total_slots = fits ? 0 : count_of(lanes);
@@ -149,7 +147,7 @@ GPULOG_OUTLINE bool try_short(RecordCall& record, abi::EventControl* control, co
   }
   const u64 ticket = first + rank_in(lanes);
   call.ticket = ticket;
-  const u64 geometry = load_cached(&states_of(call.control)[home_of(call.key)].geometry);
+  const u64 geometry = load_cached(&states_of(control)[home_of(key)].geometry);
   u32* to = slot_of(geometry, ticket);
   const u32 tag = abi::tag_of(ticket, slot_bits_of(geometry));
   u32 slot[abi::kSlotWords] = {tag};
@@ -190,7 +188,6 @@ GPULOG_OUTLINE void take_bytes(RecordCall& record, u32 at) {
 GPULOG_OUTLINE void write_long(RecordCall& record, const u64* step_counter) {
   assume_local(record);
   Call& call = record.call;
-  warm<sizeof record>(&record);
   GPULOG_UNROLL
   for (u32& word : record.slot) word = 0;
   set_step(record.slot, load(step_counter));
@@ -240,11 +237,12 @@ GPULOG_INLINE u64 write_runs(const SiteRef& ref, const u64* step_counter, Run* r
 }
 
 /// Returns the record's last ticket, or kNoTicket if it was dropped.
-template <class Values>
+/// A `kRare` site goes the general way, which is slower but takes fewer registers.
+template <bool kRare = false, class Values>
 GPULOG_INLINE u64 write_record(const SiteRef& ref, const u64* step_counter, const Values& values) {
   using Payload = Packed<Values>;
   const Payload payload{values};
-  if constexpr (Payload::kStrings == 0 && Payload::kBytes <= abi::kFirstSlotBytes) {
+  if constexpr (!kRare && Payload::kStrings == 0 && Payload::kBytes <= abi::kFirstSlotBytes) {
     RecordCall record;
     ref.start(record.call);
     GPULOG_UNROLL
@@ -253,11 +251,9 @@ GPULOG_INLINE u64 write_record(const SiteRef& ref, const u64* step_counter, cons
     if (!try_short(record, ref.control, step_counter, ref.key)) finish_short(record);
     return record.call.ticket;
   } else {
-    warm<(Payload::kBytes < 64 ? Payload::kBytes : 64)>(payload.words);
     Run runs[1 + Payload::kStrings] = {{reinterpret_cast<const char*>(payload.words), Payload::kBytes}};
     GPULOG_UNROLL
     for (u32 i = 1; i <= Payload::kStrings; ++i) runs[i] = payload.strings[i - 1];
-    warm<(sizeof runs < 64 ? sizeof runs : 64)>(runs);
     return write_runs(ref, step_counter, runs, payload.total_bytes);
   }
 }

@@ -112,8 +112,9 @@
                     ::gpulog::detail::Shape<GpulogValues_>::Codes::kText)>())
 
 #define GPULOG_REF_ ::gpulog::detail::reference<gpulog_site_.hash(), GpulogValues_>(GPULOG_CONTROL_, gpulog_site_)
-#define GPULOG_WRITE_(...) \
-  ::gpulog::detail::write_record(GPULOG_REF_, GPULOG_STEP_, ::gpulog::detail::arguments(__VA_ARGS__))
+#define GPULOG_WRITE_(...)                                                                \
+  ::gpulog::detail::write_record<gpulog_site_.kind != ::gpulog::abi::SiteKind::kMessage>( \
+      GPULOG_REF_, GPULOG_STEP_, ::gpulog::detail::arguments(__VA_ARGS__))
 
 #define GPULOG_MESSAGE_(level, syntax, filter, ...)                                       \
   do {                                                                                    \

@@ -71,6 +71,11 @@ GPULOG_INLINE void store(u32* word, u32 value) {
 
 /// May return what this multiprocessor saw earlier in the same launch.
 GPULOG_INLINE u64 load_cached(const u64* word) { return __ldca(word); }
+GPULOG_INLINE void load_cached_pair(const u64* words, u64& first, u64& second) {
+  const ulonglong2 pair = __ldca(reinterpret_cast<const ulonglong2*>(words));
+  first = pair.x;
+  second = pair.y;
+}
 
 template <class T>
 GPULOG_INLINE void assume_local(const T& object) {
@@ -111,15 +116,6 @@ GPULOG_INLINE void copy_bytes(char* to, const char* from, u32 count) {
   }
   GPULOG_NO_UNROLL
   for (; count != 0; --count) *to++ = *from++;
-}
-
-/// Each word of a thread's local memory lies in a cache line of its own, which a lone lane's first load must fetch.
-/// This starts all those fetches at once.
-template <u32 kBytes>
-GPULOG_INLINE void warm(const void* local) {
-  GPULOG_UNROLL
-  for (u32 at = 0; at != kBytes / 4 * 4; at += 4)
-    asm volatile("prefetch.local.L1 [%0];" ::"l"(__cvta_generic_to_local(local) + at));
 }
 
 /// Loads 16 aligned bytes of local memory, here and now.
@@ -189,6 +185,10 @@ GPULOG_INLINE u64 load(const u64* word) { return __atomic_load_n(word, __ATOMIC_
 GPULOG_INLINE void store(u64* word, u64 value) { __atomic_store_n(word, value, __ATOMIC_RELEASE); }
 GPULOG_INLINE void store(u32* word, u32 value) { __atomic_store_n(word, value, __ATOMIC_RELEASE); }
 GPULOG_INLINE u64 load_cached(const u64* word) { return load(word); }
+GPULOG_INLINE void load_cached_pair(const u64* words, u64& first, u64& second) {
+  first = load(words);
+  second = load(words + 1);
+}
 GPULOG_INLINE u64 load_from_host(const u64* word) { return load(word); }
 GPULOG_INLINE u64 fetch_add(u64* word, u64 value) { return __atomic_fetch_add(word, value, __ATOMIC_ACQ_REL); }
 GPULOG_INLINE u64 fetch_or(u64* word, u64 bits) { return __atomic_fetch_or(word, bits, __ATOMIC_ACQ_REL); }
@@ -204,8 +204,7 @@ GPULOG_INLINE void add_real(u64* word, double value) {
 }
 template <class T>
 GPULOG_INLINE void assume_local(const T& /*object*/) {}
-template <u32 kBytes>
-GPULOG_INLINE void warm(const void* /*local*/) {}
+
 GPULOG_INLINE void fence() {}
 GPULOG_INLINE void fence_to_host() {}
 

@@ -12,7 +12,7 @@ GPULOG_INLINE void write_duration(const SiteRef& ref, const u64* step_counter, u
 }
 
 /// Times a grid from its first thread's entry to its last thread's exit. On the host, it times the calling thread.
-/// It uses no shared memory, of which even a word makes the driver run fewer blocks at once.
+/// It uses no barrier and no shared memory, so the kernel keeps all of both.
 /// `Open` gives the SiteRef and `Step` the step counter; asking again at the end spares the kernel their registers.
 template <u64 kSiteHash, class Open, class Step>
 class Span {

@@ -105,16 +105,18 @@ GPULOG_INLINE void enter_site(Call& call) {
 /// A first look for a site, made early so that its loads overlap other work.
 class SiteLookup {
  public:
-  GPULOG_INLINE SiteLookup(abi::EventControl* control, u64 key)
-      : key_found_{load_cached(&states_of(control)[home_of(key)].key)},
-        place_{static_cast<u32>(load_cached(&states_of(control)[home_of(key)].place))} {}
+  GPULOG_INLINE SiteLookup(abi::EventControl* control, u64 key) {
+    u64 place = 0;
+    load_cached_pair(&states_of(control)[home_of(key)].key, key_found_, place);
+    place_ = static_cast<u32>(place);
+  }
 
   [[nodiscard]] GPULOG_INLINE bool found(u64 key) const { return key_found_ == key && (place_ & abi::kDescribed) != 0; }
   [[nodiscard]] GPULOG_INLINE u32 place() const { return place_; }
 
  private:
-  u64 key_found_;
-  u32 place_;
+  u64 key_found_ = 0;
+  u32 place_ = 0;
 };
 
 /// Like enter_site, and quick for a site that has been seen.

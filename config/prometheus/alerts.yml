@@ -1,0 +1,78 @@
+groups:
+  - name: gpulog-alerts
+    rules:
+      - alert: GpulogJobStalled
+        expr: max without (ring) (gpulog_stalled) == 1
+        labels: {severity: critical}
+        annotations:
+          summary: >-
+            {{ $labels.app }}{{ with $labels.rank }} rank {{ . }}{{ end }} on {{ $labels.instance }}
+            has stalled
+          description: "Its step has stopped, or a marked wait has stayed open. `gpulog status` on the node says where."
+
+      - alert: GpulogJobDied
+        expr: gpulog_producer_ended{outcome=~"died|gpu_fault"} == 1
+        labels: {severity: critical}
+        annotations:
+          summary: >-
+            {{ $labels.app }}{{ with $labels.rank }} rank {{ . }}{{ end }} on {{ $labels.instance }}
+            ended badly ({{ $labels.outcome }})
+          description: "The last lines of its log give its last step, open waits and first failed check."
+
+      - alert: GpulogRankStraggling
+        expr: >
+          (gpulog:steps:rate5m{rank!="", ring=""} / on (app, user, run) group_left run:gpulog_steps:median_rate5m < 0.75)
+          unless gpulog_stalled == 1
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: >-
+            {{ $labels.app }}{{ with $labels.rank }} rank {{ . }}{{ end }} on {{ $labels.instance }}
+            runs at {{ $value | humanizePercentage }} of its run's median pace
+          description: "Compare its kernel times with those of the other ranks."
+
+      - alert: GpulogNonFiniteValues
+        expr: sum without (kernel, record, field, ring) (gpulog:nonfinite:increase10m) > 0
+        labels: {severity: critical}
+        annotations:
+          summary: >-
+            {{ $labels.app }}{{ with $labels.rank }} rank {{ . }}{{ end }} on {{ $labels.instance }}
+            wrote {{ $value | printf "%.0f" }} NaN or infinite values in 10 minutes
+          description: "gpulog_first_nonfinite_step has the field and the step."
+
+      - alert: GpulogChecksFailed
+        expr: gpulog:checks_failed:increase10m > 0
+        labels: {severity: warning}
+        annotations:
+          summary: >-
+            {{ $labels.app }}{{ with $labels.rank }} rank {{ . }}{{ end }} on {{ $labels.instance }}
+            failed {{ $value | printf "%.0f" }} checks in 10 minutes
+          description: "Its warnings file has the first few failures, with their values."
+
+      - alert: GpulogRecordsLost
+        expr: sum without (ring) (gpulog:records_lost:increase10m) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: >-
+            {{ $labels.app }}{{ with $labels.rank }} rank {{ . }}{{ end }} on {{ $labels.instance }}
+            lost {{ $value | printf "%.0f" }} records ({{ $labels.reason }}) in 10 minutes
+          description: "The log's `lost` lines name the cure."
+
+      - alert: GpulogWritersWaiting
+        expr: gpulog:writer_wait:ratio5m > 0.05
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: >-
+            {{ $labels.app }}{{ with $labels.rank }} rank {{ . }}{{ end }} on {{ $labels.instance }}
+            spends {{ $value | humanizePercentage }} of its time waiting to log
+          description: "It logs faster than the node can write. Raise its level, or mute lines with a rule."
+
+      - alert: GpulogDaemonDown
+        expr: up{job="gpulog"} == 0
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: >-
+            gpulogd on {{ $labels.instance }} cannot be scraped
+          description: "Jobs there go on, and print their own messages. Run `gpulog doctor` on the node."

@@ -1,0 +1,127 @@
+# promtool test rules alerts_test.yml
+rule_files: [recording.yml, alerts.yml]
+group_eval_order: [gpulog-recording, gpulog-alerts]
+
+tests:
+  - name: a stall fires until it ends
+    interval: 1m
+    input_series:
+      - {series: 'gpulog_stalled{app="train", instance="n1", rank="1"}', values: '0 1 0'}
+      - {series: 'gpulog_stalled{app="train", instance="n2", rank="2"}', values: '0 0 0'}
+    alert_rule_test:
+      - eval_time: 1m
+        alertname: GpulogJobStalled
+        exp_alerts:
+          - exp_labels: {app: "train", instance: "n1", rank: "1", severity: "critical"}
+            exp_annotations:
+              summary: "train rank 1 on n1 has stalled"
+              description: "Its step has stopped, or a marked wait has stayed open. `gpulog status` on the node says where."
+      - {eval_time: 2m, alertname: GpulogJobStalled, exp_alerts: []}
+
+  - name: a death fires and a clean exit does not
+    interval: 1m
+    input_series:
+      - {series: 'gpulog_producer_ended{app="train", instance="n1", rank="1", outcome="died"}', values: '1'}
+      - {series: 'gpulog_producer_ended{app="train", instance="n2", rank="2", outcome="closed"}', values: '1'}
+    alert_rule_test:
+      - eval_time: 0m
+        alertname: GpulogJobDied
+        exp_alerts:
+          - exp_labels: {app: "train", instance: "n1", rank: "1", outcome: "died", severity: "critical"}
+            exp_annotations:
+              summary: "train rank 1 on n1 ended badly (died)"
+              description: "The last lines of its log give its last step, open waits and first failed check."
+
+  - name: a slow rank fires and a finished one does not
+    interval: 1m
+    input_series:
+      - {series: 'gpulog_step_duration_seconds_count{app="train", instance="n1", rank="1"}', values: '0+30x20'}
+      - {series: 'gpulog_producer_info{app="train", instance="n1", rank="1", pid="9"}', values: '1+0x20'}
+      - {series: 'gpulog_step_duration_seconds_count{app="train", instance="n2", rank="2"}', values: '0+60x20'}
+      - {series: 'gpulog_producer_info{app="train", instance="n2", rank="2", pid="9"}', values: '1+0x20'}
+      - {series: 'gpulog_step_duration_seconds_count{app="train", instance="n3", rank="3"}', values: '0+60x20'}
+      - {series: 'gpulog_producer_info{app="train", instance="n3", rank="3", pid="9"}', values: '1+0x20'}
+      - {series: 'gpulog_step_duration_seconds_count{app="train", instance="n4", rank="4"}', values: '0+0x20'}
+      - {series: 'gpulog_producer_info{app="train", instance="n4", rank="4", pid="9"}', values: '0+0x20'}
+      - {series: 'gpulog_step_duration_seconds_count{app="train", instance="n5", rank="5"}', values: '0+60x20'}
+      - {series: 'gpulog_producer_info{app="train", instance="n5", rank="5", pid="9"}', values: '1+0x20'}
+    alert_rule_test:
+      - {eval_time: 3m, alertname: GpulogRankStraggling, exp_alerts: []}
+      - eval_time: 15m
+        alertname: GpulogRankStraggling
+        exp_alerts:
+          - exp_labels: {app: "train", instance: "n1", rank: "1", severity: "warning"}
+            exp_annotations:
+              summary: "train rank 1 on n1 runs at 50% of its run's median pace"
+              description: "Compare its kernel times with those of the other ranks."
+
+  - name: a NaN before the first scrape fires for ten minutes
+    interval: 1m
+    input_series:
+      - {series: 'gpulog_nonfinite_total{app="train", instance="n1", rank="1", field="loss"}', values: '3+0x20'}
+      - {series: 'gpulog_nonfinite_total{app="train", instance="n2", rank="2", field="loss"}', values: '0+0x20'}
+    alert_rule_test:
+      - eval_time: 1m
+        alertname: GpulogNonFiniteValues
+        exp_alerts:
+          - exp_labels: {app: "train", instance: "n1", rank: "1", severity: "critical"}
+            exp_annotations:
+              summary: "train rank 1 on n1 wrote 3 NaN or infinite values in 10 minutes"
+              description: "gpulog_first_nonfinite_step has the field and the step."
+      - {eval_time: 15m, alertname: GpulogNonFiniteValues, exp_alerts: []}
+
+  - name: checks that fail late in a job fire
+    interval: 1m
+    input_series:
+      - {series: 'gpulog_checks_failed_total{app="train", instance="n1", rank="1"}', values: '0+0x20 7+0x5'}
+    alert_rule_test:
+      - {eval_time: 19m, alertname: GpulogChecksFailed, exp_alerts: []}
+      - eval_time: 23m
+        alertname: GpulogChecksFailed
+        exp_alerts:
+          - exp_labels: {app: "train", instance: "n1", rank: "1", severity: "warning"}
+            exp_annotations:
+              summary: "train rank 1 on n1 failed 7 checks in 10 minutes"
+              description: "Its warnings file has the first few failures, with their values."
+
+  - name: a loss fires with its reason
+    interval: 1m
+    input_series:
+      - {series: 'gpulog_records_lost_total{app="train", instance="n1", rank="1", reason="ring_full"}', values: '0 40'}
+      - {series: 'gpulog_records_lost_total{app="train", instance="n1", rank="1", reason="replaced"}', values: '0 0'}
+    alert_rule_test:
+      - eval_time: 1m
+        alertname: GpulogRecordsLost
+        exp_alerts:
+          - exp_labels: {app: "train", instance: "n1", rank: "1", reason: "ring_full", severity: "warning"}
+            exp_annotations:
+              summary: "train rank 1 on n1 lost 40 records (ring_full) in 10 minutes"
+              description: "The log's `lost` lines name the cure."
+
+  - name: steady waiting fires and a little does not
+    interval: 1m
+    input_series:
+      - {series: 'gpulog_writer_wait_seconds_total{app="train", instance="n1", rank="1"}', values: '0+15x20'}
+      - {series: 'gpulog_writer_wait_seconds_total{app="train", instance="n2", rank="2"}', values: '0+1x20'}
+    alert_rule_test:
+      - eval_time: 15m
+        alertname: GpulogWritersWaiting
+        exp_alerts:
+          - exp_labels: {app: "train", instance: "n1", rank: "1", severity: "warning"}
+            exp_annotations:
+              summary: "train rank 1 on n1 spends 25% of its time waiting to log"
+              description: "It logs faster than the node can write. Raise its level, or mute lines with a rule."
+
+  - name: a daemon that stays down fires and a restart does not
+    interval: 1m
+    input_series:
+      - {series: 'up{job="gpulog", instance="n1"}', values: '1 0 0 0 0'}
+      - {series: 'up{job="gpulog", instance="n2"}', values: '1 1 1 0 1'}
+    alert_rule_test:
+      - eval_time: 3m
+        alertname: GpulogDaemonDown
+        exp_alerts:
+          - exp_labels: {job: "gpulog", instance: "n1", severity: "critical"}
+            exp_annotations:
+              summary: "gpulogd on n1 cannot be scraped"
+              description: "Jobs there go on, and print their own messages. Run `gpulog doctor` on the node."

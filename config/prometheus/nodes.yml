@@ -1,0 +1,2 @@
+- targets:
+    - localhost:19410

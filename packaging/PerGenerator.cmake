@@ -1,0 +1,5 @@
+if(CPACK_GENERATOR STREQUAL DEB)
+  set(CPACK_COMPONENTS_ALL main system)
+else()
+  set(CPACK_COMPONENTS_ALL main bundled)
+endif()

@@ -1,0 +1,108 @@
+// libFuzzer target for all that the daemon reads from a producer. The last byte chooses the parser.
+#include <fuzzer/FuzzedDataProvider.h>
+#include <sys/socket.h>
+
+#include <boost/json/src.hpp>
+
+#include "sinks/series_sink.hpp"
+#include "sinks/summary.hpp"
+#include "support/hand_made_ring.hpp"
+#include "transport/protocol.hpp"
+
+// The hand-made ring's writers need these, and the library that has them is not instrumented.
+uint64_t gpulog_host_clock_ns() { return 1; }
+uint32_t gpulog_host_thread_id() { return 1; }
+void gpulog_host_pause() {}
+
+namespace {
+
+using namespace gpulog;  // NOLINT(google-build-using-namespace)
+using testing::HandMadeRing;
+
+/// Reads to the end through every sink. Whatever the bytes were, each line must be JSON.
+void read_all(HandMadeRing& ring) {
+  SeriesTable table;
+  try {
+    ring.attach();
+  } catch (const BadSegment&) {
+    return;
+  }
+  SeriesSink series{table.lease(ring.source->ring()), ring.source->ring()};
+  for (int poll = 0; poll < 8 && !ring.batch.last; ++poll) {
+    ring.read(std::chrono::seconds{3}, poll < 3 ? Ending::kNone : Ending::kProducerGone);
+    Scratch unused;
+    for (const Site* site : ring.batch.new_sites) series.prepare(*site);
+    series.consume(ring.batch, unused);
+    for (std::string_view lines = ring.json.view(); !lines.empty(); lines.remove_prefix(lines.find('\n') + 1)) {
+      boost::json::parse(lines.substr(0, lines.find('\n')));
+    }
+  }
+  for (const JobSeries& job : table.snapshot()) summary_of(job), kernel_report_of(job);
+}
+
+void fuzz_handshake(FuzzedDataProvider& input) {
+  int ends[2];
+  checked(socketpair(AF_UNIX, SOCK_SEQPACKET, 0, ends), "create a socket");
+  const Fd ours{ends[0]};
+  const Fd theirs{ends[1]};
+  const std::string bytes = input.ConsumeRandomLengthString(600);
+  send(theirs.get(), bytes.data(), bytes.size(), 0);
+  try {
+    (void)receive_message(ours.get()).message.text();
+  } catch (const std::runtime_error&) {  // NOLINT(bugprone-empty-catch): a refusal is a right answer.
+  }
+  HandMadeRing ring;
+  input.ConsumeData(&ring.header().description.kind, 256);
+  read_all(ring);
+}
+
+/// One catalog entry, and one record and one wait that refer to it.
+void fuzz_catalog(FuzzedDataProvider& input, bool as_message) {
+  HandMadeRing ring;
+  ring.write(abi::Syntax::kBraces, "{}", input.ConsumeRandomLengthString(200));
+  abi::EntryHeader& header = *ring.at<abi::EntryHeader>(ring.layout.catalog);
+  input.ConsumeData(&header, as_message ? 0 : sizeof header);
+  header.syntax = input.ConsumeIntegralInRange<u8>(0, 2);
+  header.bytes = 1024;
+  const std::string texts = (as_message ? std::string(3, '\0') : "") + input.ConsumeBytesAsString(900);
+  std::memset(&header + 1, 0, 1024 - sizeof header);
+  texts.copy(reinterpret_cast<char*>(&header + 1), texts.size());
+  ring.header().status.open_waits = 1;
+  read_all(ring);
+}
+
+/// Bytes at chosen places of a working ring.
+void fuzz_ring(FuzzedDataProvider& input, abi::SourceKind kind) {
+  HandMadeRing ring{testing::describe_segment(kind, kind == abi::kStepSource ? 16 : abi::kMinEventSlots)};
+  if (kind == abi::kEventSource) {
+    for (std::size_t i = 0; i < 4; ++i)
+      ring.write(abi::Syntax::kBraces, "{a}", 1.5),
+          ring.write(abi::Syntax::kPrintf, "%s%*d", std::string(40 * i, 'x'), 3, 4);
+  }
+  for (u32 slot = 0; slot < 16 && kind == abi::kStepSource; ++slot) {
+    ring.at<abi::StepRecord>(ring.layout.slots)[slot] = {
+        abi::kDefaultStepMagic, slot / 2, static_cast<u8>(slot % 2), 0, 2, 0, 0, {1, 2}};
+  }
+  while (input.remaining_bytes() != 0) {
+    const auto [start, length] = input.PickValueInArray<std::pair<u64, u64>>({{offsetof(abi::Header, status), 184},
+                                                                              {ring.layout.totals, 256},
+                                                                              {ring.layout.catalog, 128},
+                                                                              {ring.layout.ticks, 160},
+                                                                              {ring.layout.slots, 1016}});
+    input.ConsumeData(ring.at<char>(start + input.ConsumeIntegralInRange<u64>(0, length)),
+                      input.ConsumeIntegralInRange<std::size_t>(1, 8));
+  }
+  read_all(ring);
+}
+
+}  // namespace
+
+// NOLINTNEXTLINE(readability-identifier-naming)
+extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
+  FuzzedDataProvider input{data, size};
+  const int target = input.ConsumeIntegralInRange(0, 4);
+  if (target == 0) fuzz_handshake(input);
+  if (target == 1 || target == 2) fuzz_catalog(input, target == 2);
+  if (target == 3 || target == 4) fuzz_ring(input, target == 3 ? abi::kEventSource : abi::kStepSource);
+  return 0;
+}

@@ -1,0 +1,12 @@
+# A program that uses gpulog: an installed one, or with -DGPULOG_GIT=URL one that it fetches.
+cmake_minimum_required(VERSION 3.24)
+project(consumer LANGUAGES C CXX)
+if(GPULOG_GIT)
+  include(FetchContent)
+  FetchContent_Declare(gpulog GIT_REPOSITORY ${GPULOG_GIT} GIT_TAG main)
+  FetchContent_MakeAvailable(gpulog)
+else()
+  find_package(gpulog 0.1 REQUIRED)
+endif()
+add_executable(consumer main.cpp host_part.cpp)
+target_link_libraries(consumer PRIVATE gpulog::gpulog)

@@ -1,0 +1,116 @@
+"""What compilers make of the public headers, and of the manual's examples."""
+
+import re
+
+import pytest
+
+from support.commands import nvcc, run
+from support.processes import BUILD, ROOT
+
+INCLUDE = ROOT / "lib/include"
+CONSUMER = ROOT / "tests/package/consumer"
+LINK = [f"-L{BUILD}/lib", "-lgpulog"]
+HEADERS = sorted(str(path.relative_to(INCLUDE)) for path in INCLUDE.rglob("*.h*"))
+STRICT = ["-Wall", "-Wextra", "-Wconversion", "-Wshadow", "-Werror"]
+
+
+def source(path, body, name="t.cu"):
+    (path / name).write_text("#include <gpulog/gpulog.hpp>\n" + body)
+    return path / name
+
+
+@pytest.mark.parametrize("standard", [17, 20])
+def test_each_header_compiles_alone(tmp_path, standard):
+    for i, header in enumerate(header for header in HEADERS if "parallel_for" not in header):
+        (tmp_path / f"{i}.cpp").write_text(f"#include <{header}>\n")
+    run("g++", f"-std=c++{standard}", *STRICT, "-Wpedantic", "-fsyntax-only", f"-I{INCLUDE}", *tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("standard", [17, 20])
+def test_the_headers_compile_under_nvcc_without_a_warning(tmp_path, standard):
+    options = [f"-std=c++{standard}", "-arch=sm_80", "-Werror", "all-warnings", "-Xcompiler", ",".join(STRICT), f"-I{INCLUDE}", "-c"]
+    (tmp_path / "alone.cu").write_text("#include <gpulog/host/parallel_for.hpp>\n")
+    run(nvcc(), *options, "alone.cu", ROOT / "tests/producer/timing.cu", ROOT / "tests/producer/messages.cu", cwd=tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("statement", "message"),
+    [
+        ('GPULOG_INFO("{} {}", 1)', "more placeholders than arguments"),
+        ('GPULOG_INFO("{}", 1, 2)', "fewer placeholders than arguments"),
+        ('GPULOG_INFO("{x", 1)', "unmatched brace"),
+        ('GPULOG_INFO("{x:.2f}", 1)', "does not suit the type"),
+        ('GPULOG_INFO("{x} {x}", 1, 2)', "the same name"),
+        ('GPULOG_INFO("{:5000}", 1)', "at most 1024"),
+        ('GPULOG_PRINTF("%s", 1.5)', "does not suit the type"),
+        ('GPULOG_PRINTF("%n", &view)', "malformed placeholder"),
+        ('struct S { int a; }; GPULOG_INFO("{}", S{})', "specialise gpulog::Loggable"),
+        ('GPULOG_GRID(loud, "x")', "the level must be"),
+        ("view.record(0, 0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13)", "at most 12 values"),
+        ("float v[13] = {}; view.record(0, 0, v)", "at most 12 values"),
+    ],
+)
+def test_a_mistake_is_a_compile_error_that_names_it(tmp_path, statement, message):
+    file = source(tmp_path, f"void f(gpulog::StepView view) {{ {statement}; }}", "t.cpp")
+    assert message in run("g++", "-std=c++17", "-fsyntax-only", f"-I{INCLUDE}", file, status=1)
+
+
+def test_a_site_below_the_compile_time_level_leaves_no_instructions(tmp_path):
+    def instructions(body):
+        file = source(tmp_path, f'extern "C" __global__ void k(int* x) {{ {body} *x += 1; }}')
+        run(nvcc(), "-std=c++17", "-arch=sm_90", "-DGPULOG_MIN_LEVEL=GPULOG_LEVEL_WARN", f"-I{INCLUDE}", "-ptx", file, cwd=tmp_path)
+        return re.findall(r"^\t[a-z].*", (tmp_path / "t.ptx").read_text(), re.MULTILINE)
+
+    assert instructions('GPULOG_INFO("{}", ++*x); GPULOG_STREAM(debug) << ++*x; GPULOG_EVERY_N(info, 2, "x");') == instructions("")
+
+
+def test_one_site_keeps_a_small_kernel_within_the_32_registers_of_full_occupancy(tmp_path):
+    sites = ['GPULOG_INFO("{} {}", i, v)', 'if (v < 0) GPULOG_WARN("{} {}", i, v)', 'GPULOG_INFO("{} {}", v, "text")']
+    sites += ['GPULOG_CHECK(v > 0, "{} {}", i, v)', "GPULOG_CHECK_FINITE(v)", 'GPULOG_COUNT("n", 1)', 'GPULOG_SPAN("s")']
+    kernel = "__global__ void k{}(float* y) {{ unsigned i = blockIdx.x * 256 + threadIdx.x; float v = 2 * y[i]; {}; y[i] = v; }}\n"
+    file = source(tmp_path, "".join(kernel.format(*each) for each in enumerate(sites)))
+    printed = run(nvcc(), "-std=c++17", "-arch=sm_90", "-Xptxas", "-v", f"-I{INCLUDE}", "-cubin", file, cwd=tmp_path)
+    registers = [int(count) for count in re.findall(r"Used (\d+) registers", printed)]
+    assert len(registers) == len(sites) and max(registers) <= 32, registers
+
+
+def test_an_nvcc_file_and_a_gcc_file_link_in_either_order(either):
+    run(nvcc(), "-std=c++17", f"-I{INCLUDE}", "-x", "cu", "-c", CONSUMER / "main.cpp", cwd=either.path)
+    run("g++", "-std=c++17", f"-I{INCLUDE}", "-c", CONSUMER / "host_part.cpp", cwd=either.path)
+    for objects in (["main.o", "host_part.o"], ["host_part.o", "main.o"]):
+        run(nvcc(), *objects, *LINK, "-Xlinker", f"-rpath,{BUILD}/lib", cwd=either.path)
+        printed = either.tool("run", "./a.out").wait().err
+        assert all(part in printed for part in ("main/result loss=0.25", "from the main part", "from the host part"))
+        assert "(b0 t0)" in printed or not either.gpu
+
+
+def test_the_library_exports_only_its_c_interface():
+    exported = set(re.findall(r" [A-Za-z] (\S+)", run("nm", "-D", "--defined-only", BUILD / "lib/libgpulog.so")))
+    assert exported == set(re.findall(r"GPULOG_API [^(;]*?(gpulog_\w+)\(", (INCLUDE / "gpulog/gpulog.h").read_text()))
+
+
+@pytest.mark.parametrize(
+    ("folder", "allowed"),
+    {
+        "lib/include/gpulog/abi": "gpulog/abi/",
+        "lib/include/gpulog/device": "gpulog/(abi/|device/|gpulog.h$)",
+        "lib/src/transport": "gpulog/abi/|transport/",
+        "lib/src/reader": "gpulog/abi/|reader/",
+        "lib/src/sinks": "gpulog/(abi/|gpulog.h$)|reader/|sinks/",
+        "lib/src/inject": "gpulog/gpulog.h$|inject/",
+        "daemon": "(?!producer/|gpulog/(device|host)/)",
+    }.items(),
+)
+def test_includes_point_one_way(folder, allowed):
+    included = {name for file in (ROOT / folder).rglob("*.?pp") for name in re.findall(r'#include "(.*)"', file.read_text())}
+    assert [name for name in included if not re.match(allowed, name)] == []
+
+
+def test_the_manuals_examples_compile_and_its_links_lead_somewhere(tmp_path):
+    pages = [ROOT / "README.md", *(ROOT / "docs").glob("*.md")]
+    examples = [code for page in pages for code in re.findall(r"```cpp\n(.*?)```", page.read_text(), re.DOTALL)]
+    files = [source(tmp_path, code, f"example{i}.cu") for i, code in enumerate(examples)]
+    assert len(files) > 3
+    run(nvcc(), "-std=c++17", "--extended-lambda", f"-I{INCLUDE}", "-c", *files, cwd=tmp_path)
+    links = [page.parent / link for page in pages for link in re.findall(r"\]\(([^)#:]+)[)#]", page.read_text())]
+    assert [link for link in links if not link.exists()] == []

@@ -1,0 +1,110 @@
+// A ring in ordinary memory, with the real writers on one side and a real source on the other, and no threads between.
+#pragma once
+
+#include <bit>
+#include <memory>
+
+#include "gpulog/device/event_writer.hpp"
+#include "reader/source.hpp"
+#include "sinks/json_format.hpp"
+#include "sinks/text_format.hpp"
+#include "transport/shared_memory.hpp"
+
+namespace gpulog::testing {
+
+inline abi::Description describe_segment(abi::SourceKind kind, u32 slots) {
+  abi::Description description{.magic = abi::kSegmentMagic,
+                               .version = abi::kSegmentVersion,
+                               .kind = kind,
+                               .slots = slots,
+                               .catalog_bytes = 1 << 14,
+                               .cells = 256,
+                               .records_per_step = 2,
+                               .types_per_kernel = 1,
+                               .step_magic = abi::kDefaultStepMagic,
+                               .first_step = 1,
+                               .wait_slots = 8};
+  std::memcpy(description.labels, "app\0test", 8);
+  return description;
+}
+
+class HandMadeRing {
+ public:
+  explicit HandMadeRing(const abi::Description& description = describe_segment(abi::kEventSource, abi::kMinEventSlots))
+      : layout{abi::layout_of(description)},
+        memory{create_memfd(layout.bytes)},
+        writers_{create_memfd(sizeof(abi::EventControl) + sizeof(abi::EventTables))} {
+    header().description = description;
+    abi::EventControl& state = control();
+    state.limit = description.slots - detail::kReservedSlots;
+    state.geometry = std::bit_cast<u64>(at<char>(layout.slots)) + static_cast<u64>(std::countr_zero(description.slots));
+    state.no_step = abi::kNoStep;
+    state.host_totals = at<u64>(layout.totals);
+    state.header = &header();
+    state.catalog = at<char>(layout.catalog);
+    state.cells_used = abi::kFixedTotals;
+  }
+
+  template <class T>
+  [[nodiscard]] T* at(u64 offset) const {
+    return reinterpret_cast<T*>(memory.mapping.get() + offset);
+  }
+  [[nodiscard]] abi::Header& header() const { return *at<abi::Header>(0); }
+  [[nodiscard]] abi::EventControl& control() const {
+    return *reinterpret_cast<abi::EventControl*>(writers_.mapping.get());
+  }
+
+  /// Writers never wait here. Returns the record's last ticket.
+  template <class... Values>
+  u64 write(abi::Syntax syntax, const std::string& format, const Values&... values) {
+    const auto lowered = fields(values...);
+    const char* signature = detail::Shape<std::remove_const_t<decltype(lowered)>>::Codes::kText;
+    const detail::Site site{
+        {"test.cu", "kernel", "", format.c_str()}, 1, abi::SiteKind::kMessage, Level::kInfo, syntax};
+    return detail::write_record({&control(), detail::key_of(site.hash(), signature), &site, signature},
+                                &control().no_step, lowered);
+  }
+
+  /// Replaces the reader, as a restart of the daemon does.
+  void attach() {
+    const SegmentView view{memory.mapping, memory.bytes};
+    const Ring ring = describe_ring(view.description(), {"host", "user", 0}, "memfd");
+    source = Source::open(view, ring);
+    json_.emplace(ring);
+    text_.emplace(ring, false);
+  }
+
+  /// Polls and commits one batch, `later` than the last, and returns its lines' messages.
+  std::vector<std::string> read(Clock::duration later = {}, Ending ending = Ending::kNone) {
+    if (!source) attach();
+    source->poll(batch, now_ += later, ending);
+    std::vector<std::string> messages;
+    std::vector<const Record*> lines;
+    for (const Site* site : batch.new_sites) json_->prepare(*site), text_->prepare(*site);
+    for (const Record& record : batch.records) {
+      if (!has_line(record.site->kind)) continue;
+      Buffer text;
+      text_->append_message(text, record, batch.payload(record));
+      messages.emplace_back(text.view());
+      lines.push_back(&record);
+    }
+    json.truncate(0);
+    json_->append(json, batch, lines);
+    if (!batch.empty()) source->commit(batch);
+    return messages;
+  }
+
+  abi::Layout layout;
+  SharedMemory memory;
+  std::unique_ptr<Source> source;
+  Batch batch;
+  Buffer json;  ///< The last batch's lines.
+
+ private:
+  SharedMemory writers_;
+  Clock::time_point now_ = Clock::now() + std::chrono::milliseconds{1};
+  std::optional<JsonFormat> json_;
+  std::optional<TextFormat> text_;
+};
+
+}  // namespace gpulog::testing
