@@ -21,7 +21,7 @@ add_library(gpulog_daemon STATIC
   http/http_server.cpp http/page.cpp
   logs/log_file.cpp logs/log_router.cpp logs/tail_hub.cpp
   prometheus/exporter.cpp
-  service/diagnostics.cpp service/fd_store.cpp service/service.cpp service/unix_listener.cpp)
+  service/diagnostics.cpp attach/fd_store.cpp service/service.cpp service/unix_listener.cpp)
 gpulog_configure(gpulog_daemon)
 target_include_directories(gpulog_daemon PUBLIC . ${GPULOG_TOML_DIR})
 target_compile_definitions(gpulog_daemon PUBLIC SPDLOG_FMT_EXTERNAL SPDLOG_PREVENT_CHILD_FD)

@@ -27,8 +27,10 @@ Config config_from(const Arguments& arguments) {
   if (!arguments.socket.empty()) config.socket = arguments.socket;
   if (!arguments.listen.empty()) config.http.listen = arguments.listen;
   if (!arguments.log_file.empty()) config.logs.file = arguments.log_file;
-  if (arguments.lifeline >= 0)
+  if (arguments.lifeline >= 0) {
+    config.control_socket.clear();
     config.logs.budget_bytes = config.logs.warnings_budget_bytes = 0;  // One job's file keeps every line.
+  }
   return config;
 }
 
@@ -50,9 +52,7 @@ void raise_file_limit() {
 
 void run(const Arguments& arguments, char** argv) {
   if (arguments.check_config) {
-    const Config config = config_from(arguments);
-    gpulog::load_http_security(config.http);
-    gpulog::find_group(config.admin_group);
+    gpulog::Service::check(config_from(arguments));
     fmt::print("{}: ok\n", arguments.config.empty() ? "the default configuration" : arguments.config);
     return;
   }
@@ -60,9 +60,9 @@ void run(const Arguments& arguments, char** argv) {
   if (arguments.lifeline >= 0) {
     for (const int signal : {SIGQUIT, SIGUSR1, SIGUSR2, SIGTTOU, SIGXCPU}) (void)std::signal(signal, SIG_IGN);
   }
-  mallopt(M_MMAP_THRESHOLD,
-          4 << 20);  // Or each piece of a log would be copied into pages that are yet to be faulted in.
-  mallopt(M_TRIM_THRESHOLD, 8 << 20);
+  // Or each piece of a log would be copied into pages that are yet to be faulted in.
+  mallopt(M_MMAP_THRESHOLD, 4 << 20);  // NOLINT(concurrency-mt-unsafe): there is one thread so far.
+  mallopt(M_TRIM_THRESHOLD, 8 << 20);  // NOLINT(concurrency-mt-unsafe)
   raise_file_limit();
   gpulog::Service{{[&arguments] { return config_from(arguments); }, argv, arguments.lifeline}}.run();
 }

@@ -256,6 +256,7 @@ void Producer::hang_up() {
 void Producer::wind_down() {
   if (connected_ || finished_ || context_.paused) return;
   std::vector<u64> ids;
+  ids.reserve(attachments_.size());
   for (const auto& [id, attachment] : attachments_) ids.push_back(id);
   for (const u64 id : ids) start_if_owner(id);
   const bool only_last = std::ranges::all_of(

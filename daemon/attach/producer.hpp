@@ -5,8 +5,8 @@
 #include <boost/asio/posix/stream_descriptor.hpp>
 #include <boost/asio/thread_pool.hpp>
 
+#include "attach/fd_store.hpp"
 #include "attach/pipeline.hpp"
-#include "service/fd_store.hpp"
 #include "transport/protocol.hpp"
 #include "transport/shared_memory.hpp"
 

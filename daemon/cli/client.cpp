@@ -53,7 +53,8 @@ DaemonClient::DaemonClient(const json::object& request) {
   }
   if (!lines)
     throw std::runtime_error{
-        fmt::format("no daemon answers ({}); start gpulogd, or set GPULOG_SOCKET", fmt::join(failures, "; "))};
+        fmt::format("no daemon answers ({}); start gpulogd, or set GPULOG_SOCKET or GPULOG_CONTROL_SOCKET",
+                    fmt::join(failures, "; "))};
 
   fcntl(lines->fd(), F_SETFL, 0);
   const std::string text = json::serialize(request) + '\n';

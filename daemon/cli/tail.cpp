@@ -5,6 +5,8 @@
 
 #include <boost/json/monotonic_resource.hpp>
 #include <boost/json/parser.hpp>
+#include <charconv>
+#include <cmath>
 #include <cstdio>
 #include <filesystem>
 #include <list>
@@ -20,12 +22,17 @@ namespace {
 namespace json = boost::json;
 using namespace std::chrono_literals;
 
+/// RFC 3339, as gpulog writes it or as another program has rewritten it.
 i64 time_of(const json::object& line) {
   std::tm parts{};
   const std::string text = text_at(line, "time");
-  const char* rest = strptime(text.c_str(), "%Y-%m-%dT%H:%M:%S", &parts);
-  if (rest == nullptr) return unix_time_ns();
-  return timegm(&parts) * 1'000'000'000 + (*rest == '.' ? std::strtoll(rest + 1, nullptr, 10) % 1'000'000'000 : 0);
+  const char* rest = strptime(text.c_str(), "%F", &parts);
+  if (rest == nullptr || *rest == 0 || (rest = strptime(rest + 1, "%T", &parts)) == nullptr) return unix_time_ns();
+  double fraction = 0;
+  if (*rest == '.') rest = std::from_chars(rest, text.data() + text.size(), fraction, std::chars_format::fixed).ptr;
+  std::tm zone{};
+  strptime(rest, "%z", &zone);
+  return (timegm(&parts) - zone.tm_gmtoff) * 1'000'000'000 + std::llround(fraction * 1e9);
 }
 
 Place place_of(const json::object& line) {
@@ -57,7 +64,8 @@ class Printer {
     const json::value parsed = error ? json::value{} : parser_.release();
     parser_.reset();
     const json::object* line = parsed.if_object();
-    if (line == nullptr || !line->contains("level")) return false;
+    if (line == nullptr || !line->contains("level") || !(line->contains("message") || line->contains("fields")))
+      return false;
     if (!options_->filter.passes(*line)) return true;
     if (options_->json) return add_verbatim(text);
     add_text(*line);
@@ -81,13 +89,13 @@ class Printer {
     const std::string where = line.contains("event")    ? '[' + text_at(line, "event") + ']'
                               : line.contains("kernel") ? text_at(line, "kernel") + '/' + text_at(line, "record")
                                                         : text_at(line, "at");
-    const json::value* step = line.if_contains("step");
-    json::error_code ignored;
+    const std::string digits = text_at(line, "step");
+    u64 step = abi::kNoStep;
+    std::from_chars(digits.data(), digits.data() + digits.size(), step);
     heading_.append(
         out_, {time_of(line), level_of(line),
-               TextHeading::who(line.contains("app") ? text_at(line, "app") : "gpulog", text_at(line, "rank")),
-               step != nullptr ? step->to_number<u64>(ignored) : abi::kNoStep, escaped(where, Escaping::kTerminal),
-               place_of(line)});
+               TextHeading::who(line.contains("app") ? text_at(line, "app") : "gpulog", text_at(line, "rank")), step,
+               escaped(where, Escaping::kTerminal), place_of(line)});
     append_escaped(out_, body_of(line), Escaping::kTerminal);
     out_.append('\n');
   }
@@ -173,7 +181,8 @@ class FollowedFile {
 
   void print(Printer& printer, std::string_view line) {
     constexpr u64 kMaxComplaints = 5;
-    ++line_number_;
+    if (++line_number_ == 1 && line.starts_with("\x1f\x8b"))
+      throw std::runtime_error{fmt::format("{0} is compressed; use zcat {0} | gpulog tail -", path_)};
     if (printer.print(line, false) || ++bad_lines_ > kMaxComplaints) return;
     printer.flush();
     fmt::print(stderr, "gpulog: {}:{}: skipping a line that is not one of gpulog's JSON objects in UTF-8{}\n", path_,

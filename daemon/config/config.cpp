@@ -42,7 +42,11 @@ void read_http(TableReader table, HttpSettings& http) {
 
 void read_logs(TableReader table, LogSettings& logs) {
   table.get("file", logs.file);
-  if (logs.file.empty()) table.refuse("file", R"(a path, "-" for stdout, or "none")");
+  if (strcasecmp(logs.file.c_str(), "none") == 0) logs.file = "none";
+  const std::size_t mark = logs.file.find('{');
+  if (logs.file.empty() ||
+      (mark != std::string::npos && (mark != logs.file.find("{user}") || mark != logs.file.rfind('{'))))
+    table.refuse("file", R"(a path with no braces but one {user}, "-" for stdout, or "none")");
   for (const auto& [key, budget] :
        {std::pair{"budget", &logs.budget_bytes}, {"warnings_budget", &logs.warnings_budget_bytes}}) {
     table.get_bytes(key, *budget);
@@ -54,8 +58,11 @@ void read_logs(TableReader table, LogSettings& logs) {
 void read_limits(TableReader table, Limits& limits) {
   table.get("producers_per_user", limits.producers, 1, 1'000'000);
   table.get("rings_per_user", limits.rings, 1, 1'000'000);
-  table.get_bytes("mapped_bytes_per_user", limits.mapped_bytes);
-  table.get_bytes("catalog_bytes_per_user", limits.catalog_bytes);
+  for (const auto& [key, limit] :
+       {std::pair{"mapped_bytes_per_user", &limits.mapped_bytes}, {"catalog_bytes_per_user", &limits.catalog_bytes}}) {
+    table.get_bytes(key, *limit);
+    if (*limit == 0) table.refuse(key, "a size above zero");
+  }
   table.get("series_per_user", limits.series, 1, 100'000'000);
   table.finish();
 }

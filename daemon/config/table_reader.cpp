@@ -22,6 +22,7 @@ std::optional<double> quantity_in(const toml::node& node, Units units) {
     const std::string& spelt = text->get();
     unit = std::from_chars(spelt.data(), spelt.data() + spelt.size(), number).ptr;
     std::erase(unit, ' ');
+    if (unit.empty()) unit = units.begin()->first;
   }
   for (const auto& [name, factor] : units) {
     if (strcasecmp(unit.c_str(), name) == 0 && number >= 0 && number * factor < 1e15) return number * factor;
@@ -89,7 +90,8 @@ void TableReader::get(const char* key, u64& target, u64 lowest, u64 highest) {
 void TableReader::get(const char* key, std::vector<std::string>& target) {
   const toml::node* node = find(key);
   if (node == nullptr) return;
-  if (!node->is_array() || !node->is_homogeneous(toml::node_type::string)) refuse(key, "a list of names in quotes");
+  if (!node->is_array() || !std::ranges::all_of(*node->as_array(), &toml::node::is_string))
+    refuse(key, "a list of names in quotes");
   for (const toml::node& item : *node->as_array()) target.push_back(item.as_string()->get());
 }
 
@@ -125,7 +127,7 @@ void TableReader::get_bytes(const char* key, u64& target) {
                                          {"GiB", 0x1p30},
                                          {"TiB", 0x1p40}});
   if (!bytes) refuse(key, R"(a size such as "100MB" or "1GiB")");
-  target = static_cast<u64>(*bytes);
+  target = static_cast<u64>(std::ceil(*bytes));
 }
 
 TableReader TableReader::table(const char* key) {

@@ -152,7 +152,7 @@ class HttpServer::State {
         connections_.front()->close();
         connections_.splice(connections_.end(), connections_, connections_.begin());
       }
-      socket.set_option(tcp::no_delay{true}, error);
+      std::ignore = socket.set_option(tcp::no_delay{true}, error);
       asio::co_spawn(io_, serve(beast::tcp_stream{std::move(socket)}), asio::detached);
     }
   }

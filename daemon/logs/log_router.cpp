@@ -31,6 +31,13 @@ std::string warnings_path_of(const fs::path& path) {
 
 }  // namespace
 
+void check_log_path(const std::string& file) {
+  const fs::path directory = fs::absolute(file).parent_path();
+  if (directory.string().find(kUserMark) != std::string::npos)
+    throw std::runtime_error{fmt::format("the log file is \"{}\", expected {} in its last part only", file, kUserMark)};
+  if (access(file.c_str(), F_OK) != 0 && errno == ENOTDIR) checked(-1, fmt::format("open \"{}\"", file).c_str());
+}
+
 LogRouter::LogRouter(LogSettings settings, bool text_to_stderr)
     : settings_{std::move(settings)},
       per_user_{settings_.file.find(kUserMark) != std::string::npos},
@@ -41,9 +48,7 @@ LogRouter::LogRouter(LogSettings settings, bool text_to_stderr)
     return;
   }
   const fs::path directory = fs::absolute(settings_.file).parent_path();
-  if (directory.string().find(kUserMark) != std::string::npos)
-    throw std::runtime_error{
-        fmt::format("the log file is \"{}\", expected {} in its last part only", settings_.file, kUserMark)};
+  check_log_path(settings_.file);
   std::error_code ignored;
   fs::create_directories(directory, ignored);
   if (per_user_) {

@@ -33,4 +33,7 @@ class LogRouter {
   std::map<std::string, std::weak_ptr<Output>> files_;  ///< Open while a ring writes to them.
 };
 
+/// Throws if no user could have a log there. It creates nothing.
+void check_log_path(const std::string& file);
+
 }  // namespace gpulog

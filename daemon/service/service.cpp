@@ -22,10 +22,17 @@ constexpr auto kHousekeepingEvery = 500ms;
 constexpr auto kLongestStop = 30s;
 
 std::string socket_path(const Config& config) {
-  return !config.socket.empty() ? config.socket : geteuid() == 0 ? kSystemSocket : user_socket();
+  const std::string chosen = config.socket.empty() ? environment("GPULOG_SOCKET") : config.socket;
+  return !chosen.empty() ? chosen : geteuid() == 0 ? kSystemSocket : user_socket();
 }
 
 }  // namespace
+
+void Service::check(const Config& config) {
+  load_http_security(config.http);
+  find_group(config.admin_group);
+  check_log_path(config.logs.file);
+}
 
 Service::Service(ServiceOptions options)
     : options_{std::move(options)},
@@ -85,7 +92,10 @@ void Service::run() {
   if (restart_after_stop_) store_.exec_self(options_.arguments);
   if (options_.lifeline < 0) return;
   const std::vector<JobSeries> jobs = pipeline_.series.snapshot();
-  std::string report = jobs.empty() ? "gpulog: the command opened no session, so there was nothing to log\n" : "";
+  const bool refused =
+      std::ranges::any_of(pipeline_.tallies.refusals.read(), [](const auto& each) { return each.second != 0; });
+  std::string report =
+      jobs.empty() && !refused ? "gpulog: the command opened no session, so there was nothing to log\n" : "";
   for (const JobSeries& job : jobs) report += summary_of(job) + kernel_report_of(job);
   print_raw(report);
 }
@@ -146,12 +156,26 @@ bool Service::should_release_gpu() {
   if (!cuda::driver_in_use() || options_.lifeline >= 0 || producers_.any(&Producer::uses_cuda_ipc) ||
       pipeline_.series.any(uses_gpu)) {
     gpu_idle_since_.reset();
+    had_gpu_job_ = had_gpu_job_ || pipeline_.series.any(uses_gpu);
     return false;
   }
   // Starting again forgets finished jobs, so those of other transports get their time too, within reason.
+  // A driver that loaded too slowly for one job stays as long, for the next.
   if (!gpu_idle_since_) gpu_idle_since_ = Clock::now();
   return Clock::now() - *gpu_idle_since_ >= config_.keep_finished ||
-         !pipeline_.series.any([](const Job& job) { return job.finished.has_value(); });
+         (had_gpu_job_ && !pipeline_.series.any([](const Job& job) { return job.finished.has_value(); }));
+}
+
+/// A new start reads the files anew, and someone may have spoilt them since.
+bool Service::could_start_again() {
+  try {
+    check(options_.load_config());
+    return true;
+  } catch (const std::runtime_error& error) {
+    if (std::exchange(obstacle_, error.what()) != error.what())
+      spdlog::error("{}; the GPUs stay open until that is mended", error.what());
+    return false;
+  }
 }
 
 void Service::keep_house() {
@@ -159,7 +183,7 @@ void Service::keep_house() {
   if (is_draining()) sd_notify(0, "WATCHDOG=1");
   if (options_.lifeline < 0 && pipeline_.series.expire(Clock::now() - config_.keep_finished)) malloc_trim(0);
   if (orphaned_ && producers_.all().empty()) return stop();
-  if (should_release_gpu()) {
+  if (should_release_gpu() && could_start_again()) {
     spdlog::info("no producer uses CUDA IPC; starting again to release the GPUs");
     restart_after_stop_ = true;
     return stop();

@@ -27,6 +27,9 @@ class Service {
   Service& operator=(const Service&) = delete;
   ~Service();
 
+  /// Throws if a daemon could not start with these settings, as far as that shows without trying.
+  static void check(const Config& config);
+
   /// Returns after a clean drain.
   void run();
 
@@ -39,6 +42,7 @@ class Service {
   void stop();
   void finish_stopping();
   [[nodiscard]] bool should_release_gpu();
+  bool could_start_again();
   [[nodiscard]] bool is_draining() const;
 
   ServiceOptions options_;
@@ -56,6 +60,8 @@ class Service {
   boost::asio::steady_timer timer_{io_};
   boost::asio::posix::stream_descriptor lifeline_{io_};
 
+  std::string obstacle_;  ///< To starting again, as last reported.
+  bool had_gpu_job_ = false;
   bool orphaned_ = false;
   bool restart_after_stop_ = false;
   std::optional<Clock::time_point> stop_began_;

@@ -4,7 +4,7 @@
 #include <boost/asio/posix/stream_descriptor.hpp>
 #include <boost/asio/steady_timer.hpp>
 
-#include "service/fd_store.hpp"
+#include "attach/fd_store.hpp"
 
 namespace gpulog {
 

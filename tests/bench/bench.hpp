@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <chrono>
+#include <cmath>
 #include <functional>
 #include <string>
 #include <vector>
@@ -21,10 +22,12 @@ struct Case {
   Case(const char* name, Needs needs, void (*run)()) noexcept;
 };
 
+// NOLINTBEGIN(misc-use-anonymous-namespace): the body follows the macro.
 #define BENCH_CASE(name, needs)                                                 \
   static void run_##name();                                                     \
   static const bench::Case case_##name{#name, bench::Needs::needs, run_##name}; \
   static void run_##name()
+// NOLINTEND(misc-use-anonymous-namespace)
 
 void report(const std::string& what, double value, const char* unit);
 
@@ -43,8 +46,7 @@ inline double seconds_for(const std::function<void()>& work) {
 
 inline double quantile(std::vector<double> values, double share) {
   std::sort(values.begin(), values.end());
-  return values.at(static_cast<std::size_t>(share * static_cast<double>(values.size() - 1) +
-                                            0.5));  // NOLINT(bugprone-incorrect-roundings)
+  return values.at(static_cast<std::size_t>(std::lround(share * static_cast<double>(values.size() - 1))));
 }
 
 inline double median_of(int runs, const std::function<double()>& measure) {

@@ -68,6 +68,7 @@ double seconds_to_run(const std::vector<std::string>& command) {
 /// A ring with this many records of 12 fields, each written once.
 gpulog::StepRing wide_ring(const gpulog::Session& session, u32 records) {
   std::vector<gpulog::StepDeclaration> declarations;
+  declarations.reserve(records);
   for (u32 i = 0; i < records; ++i)
     declarations.push_back({i / 16,
                             i % 16,

@@ -136,7 +136,7 @@ __global__ void drift(Swarm swarm) {
 BENCH_CASE(matrix_product, kGpu) {
   const Daemon daemon{Daemon::Lines::kToFile};
   gpulog::Session session{"bench"};
-  float* c = device_array<float>(kSize * kSize);
+  auto* c = device_array<float>(kSize * kSize);
   const float* a = device_array<float>(kSize * kSize);
   const auto time = [&](auto kernel) {
     return microseconds_in_graph(2, [&] { kernel<<<dim3{kSize / kTile, kSize / kTile}, 256, 0, stream()>>>(c, a, a); });
@@ -166,7 +166,7 @@ BENCH_CASE(particles, kGpu) {
   scatter<<<kParticles / 256, 256, 0, stream()>>>(swarm);
   const auto bare = graph_of([&] { step(forces<kBare>, drift<kBare>); });
   const auto logged = graph_of([&] { ring.tick(stream()), step(forces<kProduction>, drift<kProduction>); });
-  float* energy = pinned_array<float>(1);
+  auto* energy = pinned_array<float>(1);
   const auto copied = [&] {
     bare(), must(cudaMemcpyAsync(energy, swarm.energy, sizeof *energy, cudaMemcpyDeviceToHost, stream())), finish();
   };

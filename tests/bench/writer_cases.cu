@@ -131,7 +131,7 @@ BENCH_CASE(quiet_sites, kGpu) {
   constexpr int kLaunches = 8;
   const Daemon daemon;
   gpulog::Session session{"bench"};
-  float* y = device_array<float>(kItems);
+  auto* y = device_array<float>(kItems);
   const float* x = device_array<float>(kItems);
   const auto time = [&](auto kernel, u32 items) {
     return microseconds_in_graph(kLaunches, [&] { kernel<<<items / 256, 256, 0, stream()>>>(y, x); });

@@ -162,8 +162,10 @@ def test_clean_under_compute_sanitizer(gpu, tool):
 
 
 SCRIPTS = {
-    "torch": "import torch; x = torch.ones(512, 512, device='cuda')\nfor _ in range(20): y = (x @ x).relu()\nprint(y[0, 0].item())",
-    "jax": "import jax; f = jax.jit(lambda x: jax.nn.relu(x @ x)); x = jax.numpy.ones((512, 512))\nfor _ in range(20): y = f(x)\nprint(y[0, 0])",
+    "torch": "import torch; x = torch.ones(512, 512, device='cuda')\n"
+    "for _ in range(20): y = (x @ x).relu()\nprint(y[0, 0].item())",
+    "jax": "import jax; f = jax.jit(lambda x: jax.nn.relu(x @ x)); x = jax.numpy.ones((512, 512))\n"
+    "for _ in range(20): y = f(x)\nprint(y[0, 0])",
 }
 
 

@@ -38,6 +38,11 @@ def check(host, content):
         ),
         (METRIC + 'name = "a"\n' + METRIC + 'name = "a"\ntype = "histogram"\nbuckets = [1]', "c.toml:8: "),
         ("a = \n", "c.toml:1: "),
+        ('[logs]\nfile = "{user}/log"', "in its last part only"),
+        ('[logs]\nfile = "{host}.jsonl"', "c.toml:2: logs.file is '{host}.jsonl', expected a path with no braces"),
+        ('[logs]\nfile = "c.toml/log"', "Not a directory"),
+        ('[logs]\nbudget = "0.5B"', "at least"),
+        ("[limits]\nmapped_bytes_per_user = 0", "a size above zero"),
         ("threads = 2".encode("utf-16"), "in UTF-8"),
         ('admin_group = "no-such-group"', "no such group"),
     ],
@@ -79,6 +84,16 @@ def test_rules_name_ids_and_give_fields_metrics(host):
     assert [(line["record"], line["fields"]) for line in daemon.records()] == [("0", {}), ("extra", {"iterations": 7})]
     assert [value for _, value in scrape.samples("solver_iterations_bucket")] == [0, 1, 1]
     assert (scrape.one("solver_half"), scrape.one("twos_total"), scrape.total("gpulog_records_total")) == (1, 2, 3)
+
+
+def test_rules_select_by_declared_names_whatever_other_rules_rename(host):
+    daemon = host.daemon("""
+        rule = [{kernel = "solve", record = "norm", kernel_name = "pressure"},
+                {kernel = "solve", record = "1", record_name = "extra"}]
+    """)
+    host.producer("oddities").wait()
+    daemon.settle()
+    assert {("pressure", "norm"), ("solve", "extra")} < {(line["kernel"], line["record"]) for line in daemon.records()}
 
 
 def test_a_reload_applies_to_running_jobs_and_a_bad_file_changes_nothing(host):

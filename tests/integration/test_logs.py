@@ -93,8 +93,29 @@ def test_a_slow_reader_of_stdout_holds_the_job_back_and_loses_nothing(host):
     daemon.popen.stdout.close()
 
 
+def test_a_reader_of_stdout_that_only_trickles_cannot_hold_the_drain_for_ever(host):
+    daemon = host.daemon(log=False, stdout=subprocess.PIPE)
+    host.producer("flood", threads=16384)
+    trickle = lambda: os.read(daemon.popen.stdout.fileno(), 4096) and time.sleep(0.5)  # noqa: E731
+    eventually(lambda: trickle() or daemon.scrape().total("gpulog_records_lost_total", reason="unwritten"), 60)
+    daemon.popen.stdout.close()
+
+
 def test_a_job_whose_stderr_is_closed_gets_no_signal(host):
     reader, writer = os.pipe()
     os.close(reader)
     host.start(*host.producer_command("flood", threads=256), stderr=writer).wait()
     os.close(writer)
+
+
+def test_a_fields_first_nan_is_kept_with_the_warnings(host):
+    daemon = host.daemon()
+    host.producer("steps", n=10, nan_at=4).wait()
+    daemon.settle()
+    (line,) = read_lines(host.path / "log.warnings.jsonl")
+    assert (line["event"], line["step"], line["fields"]["field"], line["fields"]["value"]) == (
+        "non_finite",
+        4,
+        "half",
+        "NaN",
+    )

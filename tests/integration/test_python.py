@@ -34,6 +34,20 @@ def test_numbers_and_messages_keep_their_types(host):
     assert daemon.scrape().one("gpulog_nonfinite_total", field="nan") == 1
 
 
+def test_pythons_own_formats_and_any_number_of_values_work(host):
+    daemon = host.daemon()
+    run_python(
+        host,
+        """
+        gpulog.info("{a:.2f} {b:,}", a=3, b=10000)
+        gpulog.log({f"v{i}": i for i in range(70)}, record="many")
+    """,
+    )
+    message, *records = daemon.account(3)[0]
+    assert message["message"] == "3.00 10,000 a=3 b=10000"
+    assert [(line["record"], len(line["fields"])) for line in records] == [("many", 64), ("many", 6)]
+
+
 def test_text_that_differs_each_time_does_not_fill_the_catalog(host):
     daemon = host.daemon()
     run_python(host, 'for i in range(70_000): gpulog.info(f"row {i}", i=i)')
@@ -47,7 +61,7 @@ def test_text_that_differs_each_time_does_not_fill_the_catalog(host):
         ("log({'': 1})", "ValueError: gpulog: a name is ''"),
         ("log({'x' * 300: 1})", "names of 1 to 256 bytes"),
         ("info('{a} {b}', a=1)", "do not match the placeholders"),
-        ("info('{a:.2f}', a='text')", "does not suit its arguments"),
+        ("info('{a:.2f}', a='text')", "Unknown format code 'f'"),
         ("watch('x', [1, 2])", "neither __dlpack__"),
         ("set_level('loud')", "expected one of trace"),
     ],
@@ -81,7 +95,8 @@ def test_numpy_arrays_in_any_layout_and_through_dlpack(host):
         class Bare:
             __dlpack__, __dlpack_device__ = x.__dlpack__, x.__dlpack_device__
         bad = numpy.array([1, numpy.nan, -numpy.inf, 3], dtype="float16")
-        gpulog.watch({"x": x, "part": x[::-1, 1, ::2].astype("int8")[:, ::-1], "bare": Bare(), "bad": bad, "none": x[:0]})
+        gpulog.watch({"x": x, "part": x[::-1, 1, ::2].astype("int8")[:, ::-1], "bare": Bare(),
+                      "bad": bad, "none": x[:0]})
         gpulog.log(a=numpy.float32(0.1), b=numpy.uint8(200))
     """
     run_python(host, script)

@@ -157,9 +157,12 @@ def test_a_slow_tail_slows_no_job_and_is_told_what_it_skipped(host):
 
 
 SAVED = [
-    {"time": "2027-01-02T05:47:46.123456789Z", "level": "info", "app": "a", "session": "1", "step": 41, "kernel": "adam", "record": "update", "fields": {"loss": 0.1, "n": "NaN"}},
-    {"time": "2027-01-02T05:47:47.000000000Z", "level": "warn", "app": "b", "rank": 3, "session": "2", "at": "k.cu:5", "function": "update", "block": [3, 1], "thread": [17, 2], "message": "hot \x1b[2J"},
-    {"time": "2027-01-02T05:47:48.000000000Z", "level": "error", "app": "b", "session": "2", "event": "lost", "message": "gone"},
+    {"time": "2027-01-02T05:47:46.123456789Z", "level": "info", "app": "a", "session": "1", "step": 41,
+     "kernel": "adam", "record": "update", "fields": {"loss": 0.1, "n": "NaN"}},
+    {"time": "2027-01-02T05:47:47.000000000Z", "level": "warn", "app": "b", "rank": 3, "session": "2", "at": "k.cu:5",
+     "function": "update", "block": [3, 1], "thread": [17, 2], "message": "hot \x1b[2J"},
+    {"time": "2027-01-02T05:47:48.000000000Z", "level": "error", "app": "b", "session": "2", "event": "lost",
+     "message": "gone"},
 ]  # fmt: skip
 AS_TEXT = [
     "05:47:46.123456 INFO  a step 41 adam/update loss=0.1 n=NaN",
@@ -168,10 +171,18 @@ AS_TEXT = [
 ]
 
 
+@pytest.mark.parametrize("time", ["2027-01-02T05:47:46.5Z", "2027-01-02 07:17:46.500+01:30"])
+def test_tail_reads_lines_that_a_shipper_has_rewritten(host, time):
+    (host.path / "saved").write_text(json.dumps({**SAVED[0], "time": time, "step": "41"}))
+    shown = host.start(BIN / "gpulog", "tail", "saved", env={"TZ": "UTC"}).wait().out
+    assert shown == AS_TEXT[0].replace(".123456", ".500000") + "\n"
+
+
 @pytest.mark.parametrize(
     ("arguments", "shown"),
-    [([], [0, 1, 2]), (["--app", "b"], [1, 2]), (["--rank", 3], [1]), (["--level", "WARN"], [1, 2]), (["--kernel", "ad*"], [0]),
-     (["--function", "update"], [1]), (["--block", "3/1"], [1]), (["--block", 3], []), (["--text", "NaN"], [0])],
+    [([], [0, 1, 2]), (["--app", "b"], [1, 2]), (["--rank", 3], [1]), (["--level", "WARN"], [1, 2]),
+     (["--kernel", "ad*"], [0]), (["--function", "update"], [1]), (["--block", "3/1"], [1]), (["--block", 3], []),
+     (["--text", "NaN"], [0])],
 )  # fmt: skip
 def test_tail_filters_a_saved_file_as_windows_would_save_it(host, arguments, shown):
     (host.path / "saved").write_bytes(("\ufeff" + "\r\n\r\n".join(map(json.dumps, SAVED))).encode())

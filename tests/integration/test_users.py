@@ -152,7 +152,7 @@ def memfd(content, seals=fcntl.F_SEAL_SHRINK):
 
 def segments_of(pid):
     """A real producer's segments, as they can be reached and damaged from outside."""
-    fds = sorted((int(fd) for fd in os.listdir(f"/proc/{pid}/fd")))
+    fds = sorted(int(fd) for fd in os.listdir(f"/proc/{pid}/fd"))
     return [f"/proc/{pid}/fd/{fd}" for fd in fds if "memfd:gpulog" in os.readlink(f"/proc/{pid}/fd/{fd}")]
 
 

@@ -28,9 +28,25 @@ def test_each_header_compiles_alone(tmp_path, standard):
 
 @pytest.mark.parametrize("standard", [17, 20])
 def test_the_headers_compile_under_nvcc_without_a_warning(tmp_path, standard):
-    options = [f"-std=c++{standard}", "-arch=sm_80", "-Werror", "all-warnings", "-Xcompiler", ",".join(STRICT), f"-I{INCLUDE}", "-c"]
+    options = [
+        f"-std=c++{standard}",
+        "-arch=sm_80",
+        "-Werror",
+        "all-warnings",
+        "-Xcompiler",
+        ",".join(STRICT),
+        f"-I{INCLUDE}",
+        "-c",
+    ]
     (tmp_path / "alone.cu").write_text("#include <gpulog/host/parallel_for.hpp>\n")
-    run(nvcc(), *options, "alone.cu", ROOT / "tests/producer/timing.cu", ROOT / "tests/producer/messages.cu", cwd=tmp_path)
+    run(
+        nvcc(),
+        *options,
+        "alone.cu",
+        ROOT / "tests/producer/timing.cu",
+        ROOT / "tests/producer/messages.cu",
+        cwd=tmp_path,
+    )
 
 
 @pytest.mark.parametrize(
@@ -58,16 +74,33 @@ def test_a_mistake_is_a_compile_error_that_names_it(tmp_path, statement, message
 def test_a_site_below_the_compile_time_level_leaves_no_instructions(tmp_path):
     def instructions(body):
         file = source(tmp_path, f'extern "C" __global__ void k(int* x) {{ {body} *x += 1; }}')
-        run(nvcc(), "-std=c++17", "-arch=sm_90", "-DGPULOG_MIN_LEVEL=GPULOG_LEVEL_WARN", f"-I{INCLUDE}", "-ptx", file, cwd=tmp_path)
+        run(
+            nvcc(),
+            "-std=c++17",
+            "-arch=sm_90",
+            "-DGPULOG_MIN_LEVEL=GPULOG_LEVEL_WARN",
+            f"-I{INCLUDE}",
+            "-ptx",
+            file,
+            cwd=tmp_path,
+        )
         return re.findall(r"^\t[a-z].*", (tmp_path / "t.ptx").read_text(), re.MULTILINE)
 
-    assert instructions('GPULOG_INFO("{}", ++*x); GPULOG_STREAM(debug) << ++*x; GPULOG_EVERY_N(info, 2, "x");') == instructions("")
+    assert instructions(
+        'GPULOG_INFO("{}", ++*x); GPULOG_STREAM(debug) << ++*x; GPULOG_EVERY_N(info, 2, "x");'
+    ) == instructions("")
 
 
 def test_one_site_keeps_a_small_kernel_within_the_32_registers_of_full_occupancy(tmp_path):
     sites = ['GPULOG_INFO("{} {}", i, v)', 'if (v < 0) GPULOG_WARN("{} {}", i, v)', 'GPULOG_INFO("{} {}", v, "text")']
-    sites += ['GPULOG_CHECK(v > 0, "{} {}", i, v)', "GPULOG_CHECK_FINITE(v)", 'GPULOG_COUNT("n", 1)', 'GPULOG_SPAN("s")']
-    kernel = "__global__ void k{}(float* y) {{ unsigned i = blockIdx.x * 256 + threadIdx.x; float v = 2 * y[i]; {}; y[i] = v; }}\n"
+    sites += [
+        'GPULOG_CHECK(v > 0, "{} {}", i, v)',
+        "GPULOG_CHECK_FINITE(v)",
+        'GPULOG_COUNT("n", 1)',
+        'GPULOG_SPAN("s")',
+    ]
+    kernel = "__global__ void k{}(float* y) {{ unsigned i = blockIdx.x * 256 + threadIdx.x;"
+    kernel += " float v = 2 * y[i]; {}; y[i] = v; }}\n"
     file = source(tmp_path, "".join(kernel.format(*each) for each in enumerate(sites)))
     printed = run(nvcc(), "-std=c++17", "-arch=sm_90", "-Xptxas", "-v", f"-I{INCLUDE}", "-cubin", file, cwd=tmp_path)
     registers = [int(count) for count in re.findall(r"Used (\d+) registers", printed)]
@@ -102,7 +135,9 @@ def test_the_library_exports_only_its_c_interface():
     }.items(),
 )
 def test_includes_point_one_way(folder, allowed):
-    included = {name for file in (ROOT / folder).rglob("*.?pp") for name in re.findall(r'#include "(.*)"', file.read_text())}
+    included = {
+        name for file in (ROOT / folder).rglob("*.?pp") for name in re.findall(r'#include "(.*)"', file.read_text())
+    }
     assert [name for name in included if not re.match(allowed, name)] == []
 
 

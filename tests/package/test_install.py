@@ -21,7 +21,9 @@ def pack(generator, folder):
 
 def assert_main_job_runs(rig, folder):
     daemon = rig.start(folder / "gpulogd", "--socket", rig.socket, "--listen", "none")
-    rig.start(folder / "gpulog", "run", "--log-file", "job.jsonl", "--", folder / "gpulog", "demo", "--steps", 20).wait()
+    rig.start(
+        folder / "gpulog", "run", "--log-file", "job.jsonl", "--", folder / "gpulog", "demo", "--steps", 20
+    ).wait()
     assert (rig.path / "job.jsonl").read_text().count('"residual"') == 20
     assert "a record from" in rig.start(folder / "gpulog", "doctor").wait().out
     daemon.kill()
@@ -46,7 +48,17 @@ def test_find_package_and_pkg_config_after_cmake_install(host):
     run("cmake", "--build", "consumer", cwd=host.path)
     assert_consumer_runs(host, "consumer/consumer")
     flags = run("pkg-config", "--cflags", "--libs", "gpulog", PKG_CONFIG_PATH=prefix / "lib/pkgconfig").split()
-    run("gcc", "-std=c99", "-Wall", "-Wpedantic", "-Werror", CONSUMER / "plain.c", *flags, f"-Wl,-rpath,{prefix}/lib", cwd=host.path)
+    run(
+        "gcc",
+        "-std=c99",
+        "-Wall",
+        "-Wpedantic",
+        "-Werror",
+        CONSUMER / "plain.c",
+        *flags,
+        f"-Wl,-rpath,{prefix}/lib",
+        cwd=host.path,
+    )
     assert_consumer_runs(host, "./a.out")
 
 
@@ -54,7 +66,11 @@ def test_fetch_content_builds_the_library_alone(host):
     origin = host.path / "origin"
     shutil.copytree(ROOT / "lib", origin / "lib")
     shutil.copy(ROOT / "CMakeLists.txt", origin)  # With no daemon/ to find.
-    for command in (["init", "-b", "main"], ["add", "."], ["-c", "user.name=t", "-c", "user.email=t@t", "commit", "-m", "."]):
+    for command in (
+        ["init", "-b", "main"],
+        ["add", "."],
+        ["-c", "user.name=t", "-c", "user.email=t@t", "commit", "-m", "."],
+    ):
         run("git", *command, cwd=origin)
     run("cmake", "-S", CONSUMER, "-B", "consumer", f"-DGPULOG_GIT=file://{origin}", cwd=host.path)
     run("cmake", "--build", "consumer", "--parallel", os.cpu_count(), cwd=host.path)
@@ -67,7 +83,9 @@ def test_the_deb_is_clean_and_an_upgrade_keeps_the_configuration_and_the_logs(ho
     if os.geteuid() != 0 or not shutil.which("lintian"):
         pytest.skip("needs root and lintian")
     package = pack("DEB", host.path / "packed")
-    assert not re.findall(r"^[EW]: .*", run("lintian", "--allow-root", "--fail-on", "error,warning", package), re.MULTILINE)
+    assert not re.findall(
+        r"^[EW]: .*", run("lintian", "--allow-root", "--fail-on", "error,warning", package), re.MULTILINE
+    )
 
     root = host.path / "root"
     for folder in ("etc", "var/lib/dpkg", "var/log/gpulog"):
@@ -103,6 +121,10 @@ def test_pip_installs_the_package_and_the_programs(host, origin):
         run(folder / "pip", "wheel", "--no-index", ROOT, cwd=host.path, GPULOG_BUILD=BUILD)
         (what,) = host.path.glob("*.whl")
     run(folder / "pip", "install", "--no-index", what, GPULOG_BUILD=BUILD)
-    script = "import gpulog, os; gpulog.log(loss=0.25); assert os.path.exists(gpulog.include_dir() + '/gpulog/gpulog.hpp')"
-    assert "python/log loss=0.25" in host.start(folder / "gpulog", "run", "--", folder / "python", "-c", script).wait().err
+    script = (
+        "import gpulog, os; gpulog.log(loss=0.25); assert os.path.exists(gpulog.include_dir() + '/gpulog/gpulog.hpp')"
+    )
+    assert (
+        "python/log loss=0.25" in host.start(folder / "gpulog", "run", "--", folder / "python", "-c", script).wait().err
+    )
     assert_main_job_runs(host, folder)

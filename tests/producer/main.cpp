@@ -16,7 +16,7 @@ Options::Options(int count, char** words) {
   }
 }
 
-std::string Options::text(const std::string& name) const { return values_.count(name) != 0 ? values_.at(name) : ""; }
+std::string Options::text(const std::string& name) const { return values_.contains(name) ? values_.at(name) : ""; }
 
 u64 Options::number(const std::string& name, u64 otherwise) const {
   return text(name).empty() ? otherwise : std::stoull(text(name));
@@ -46,7 +46,7 @@ Ending ending_of(const Options& options) {
 }
 
 int main(int argc, char** argv) try {
-  require(argc >= 2 && scenarios().count(argv[1]) != 0, "name a scenario");
+  require(argc >= 2 && scenarios().contains(argv[1]), "name a scenario");
   scenarios().at(argv[1])(Options{argc - 2, argv + 2});
   return 0;
 } catch (const std::exception& error) {

@@ -23,7 +23,7 @@ struct Particle {
   const char* kind;
 };
 
-enum class Colour : short { kRed = -3 };
+enum class Colour : short { kRed = -3 };  // NOLINT(performance-enum-size): its width is what is tested.
 
 }  // namespace
 
@@ -70,6 +70,7 @@ struct Types {
     GPULOG_INFO("{f} {d} {nan} {inf} {ninf} {zero}", 0.1F, 0.1 + 0.2, NAN, INFINITY, -HUGE_VAL, -0.0F);
     GPULOG_INFO("{pi:.3f}|{:>6}|{:#x}|{:*^7}|{:+e}", 3.14159, 42, 255U, "mid", 1500.0F);
     GPULOG_INFO("{particle}", Particle{7, {1.5F, -2}, "ion"});
+    // NOLINTNEXTLINE(misc-misleading-bidirectional)
     GPULOG_INFO("{hostile}", "q\"b\\ \n\x1b[31m\x07 \xff\xc0\xaf \xc2\x9b \xe2\x80\xae \xc3\xa9");
     GPULOG_INFO("{nothing} {empty}", static_cast<const char*>(nullptr), "");
     char text[1500];

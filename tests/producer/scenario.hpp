@@ -40,10 +40,12 @@ struct Scenario {
   Scenario(const char* name, void (*run)(const Options&)) noexcept;
 };
 
+// NOLINTBEGIN(misc-use-anonymous-namespace): the body follows the macro.
 #define SCENARIO(name)                                      \
   static void run_##name(const Options& options);           \
   static const Scenario scenario_##name{#name, run_##name}; \
   static void run_##name([[maybe_unused]] const Options& options)
+// NOLINTEND(misc-use-anonymous-namespace)
 
 /// Prints "name=value" for the test to read.
 template <class T>
@@ -102,6 +104,7 @@ class Side {
   }
 
   /// Something that repeats `work`: on a GPU, by replaying a graph of it.
+  // NOLINTNEXTLINE(readability-convert-member-functions-to-static): not under nvcc.
   [[nodiscard]] std::function<void()> record(const std::function<void()>& work) const {
 #ifdef __CUDACC__
     if (gpu_) {
@@ -127,6 +130,7 @@ class Side {
   void finish() const { require(try_finish(), "a kernel failed"); }
 
   /// A zeroed word that both the writers and this thread can reach.
+  // NOLINTNEXTLINE(readability-convert-member-functions-to-static): not under nvcc.
   [[nodiscard]] volatile u32* shared_word() const {
     static u32 words[16];
     static u32 used = 0;

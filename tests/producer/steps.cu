@@ -197,7 +197,7 @@ SCENARIO(fork) {
       const gpulog::Session own{"child"};
       GPULOG_INFO("from the child's own session");
     }
-    if (role == "stays") sleep(30);
+    if (role == "stays") std::this_thread::sleep_for(std::chrono::seconds{30});
     if (side.gpu()) std::_Exit(0);  // The CUDA runtime's own exit handlers are not safe in a child.
     return;
   }

@@ -59,8 +59,7 @@ class HandMadeRing {
   u64 write(abi::Syntax syntax, const std::string& format, const Values&... values) {
     const auto lowered = fields(values...);
     const char* signature = detail::Shape<std::remove_const_t<decltype(lowered)>>::Codes::kText;
-    const detail::Site site{
-        {"test.cu", "kernel", "", format.c_str()}, 1, abi::SiteKind::kMessage, Level::kInfo, syntax};
+    const detail::Site site{{"test.cu", "kernel", "", format.c_str()}, 1, kind, Level::kInfo, syntax};
     return detail::write_record({&control(), detail::key_of(site.hash(), signature), &site, signature},
                                 &control().no_step, lowered);
   }
@@ -94,6 +93,7 @@ class HandMadeRing {
     return messages;
   }
 
+  abi::SiteKind kind = abi::SiteKind::kMessage;  ///< Of what `write` writes.
   abi::Layout layout;
   SharedMemory memory;
   std::unique_ptr<Source> source;

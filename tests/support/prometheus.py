@@ -23,7 +23,9 @@ class Prometheus:
         config = yaml.safe_load((folder / "prometheus.yml").read_text())
         config["global"] = {"scrape_interval": "250ms", "evaluation_interval": "250ms"}
         (folder / "prometheus.yml").write_text(yaml.safe_dump(config))
-        nodes = [{"targets": [each.url.split("//")[1]], "labels": {"instance": f"node{i}"}} for i, each in enumerate(daemons)]
+        nodes = [
+            {"targets": [each.url.split("//")[1]], "labels": {"instance": f"node{i}"}} for i, each in enumerate(daemons)
+        ]
         (folder / "nodes.yml").write_text(yaml.safe_dump(nodes))
         with socket.create_server(("127.0.0.1", 0)) as free:
             self.address = f"127.0.0.1:{free.getsockname()[1]}"

@@ -28,7 +28,9 @@ def browser(host):
 
 
 def texts(browser, selector):
-    return browser.execute_script("return [...document.querySelectorAll(arguments[0])].map(e => e.textContent)", selector)
+    return browser.execute_script(
+        "return [...document.querySelectorAll(arguments[0])].map(e => e.textContent)", selector
+    )
 
 
 def photograph(browser, name, after_seconds=0):
@@ -54,7 +56,9 @@ def test_jobs_plots_kernels_stalls_and_the_first_nan_in_both_themes(host, browse
     fields = ["advance / progress / alpha", "redirect / progress / residual", "redirect / progress / beta"]
     eventually(lambda: texts(browser, "figcaption span") == ["steps per second", *fields])
     assert set(texts(browser, "#kernels td:first-child")) == {"restart", "apply", "advance", "redirect"}
-    eventually(lambda: browser.execute_script("return document.querySelector('path').getAttribute('d').split('L').length") > 2)
+    eventually(
+        lambda: browser.execute_script("return document.querySelector('path').getAttribute('d').split('L').length") > 2
+    )
 
     background = "return getComputedStyle(document.body).backgroundColor"
     light = browser.execute_script(background)

@@ -77,7 +77,7 @@ def test_on_four_nodes_the_alerts_name_the_stalled_rank_and_the_nan_and_the_dash
     queries = [target["expr"] for panel in dashboard["panels"] for target in panel["targets"]]
     for variable in dashboard["templating"]["list"][1:]:
         series, label = re.fullmatch(r"label_values\((.*), (\w+)\)", variable["query"]).groups()
-        queries.append(f'count by ({label}) ({series}) unless count by ({label}) (gpulog_build_info)')
+        queries.append(f"count by ({label}) ({series}) unless count by ({label}) (gpulog_build_info)")
     for query in queries:
         expression = re.sub(r"\$\w+", ".*", query.replace("$__rate_interval", "1m"))
         assert eventually(lambda expression=expression: prometheus.query(expression)), expression
@@ -88,13 +88,19 @@ def test_the_daemonsets_command_and_configuration_work_and_its_job_is_labelled(h
     config, daemonset = yaml.safe_load_all((folder / "daemonset.yaml").read_text())
     (container,) = daemonset["spec"]["template"]["spec"]["containers"]
     assert "nvidia.com/gpu" not in str(container["resources"])
-    assert [volume["hostPath"]["path"] for volume in daemonset["spec"]["template"]["spec"]["volumes"] if "hostPath" in volume] == ["/run/gpulog"]
+    assert [
+        volume["hostPath"]["path"]
+        for volume in daemonset["spec"]["template"]["spec"]["volumes"]
+        if "hostPath" in volume
+    ] == ["/run/gpulog"]
     monitor = yaml.safe_load((folder / "podmonitor.yaml").read_text())["spec"]
     assert monitor["selector"] == daemonset["spec"]["selector"]
     assert monitor["podMetricsEndpoints"][0]["port"] == container["ports"][0]["name"]
 
     listen = container["command"][-1].replace("$(POD_IP)", "127.0.0.1").replace("19410", "0")
-    daemon = host.daemon(config["data"]["gpulogd.toml"].replace("/run/", f"{host.path}/"), arguments=["--listen", listen])
+    daemon = host.daemon(
+        config["data"]["gpulogd.toml"].replace("/run/", f"{host.path}/"), arguments=["--listen", listen]
+    )
     (job,) = yaml.safe_load((folder / "job.yaml").read_text())["spec"]["template"]["spec"]["containers"]
     environment = {each["name"]: each.get("value", "1").replace("$(JOB_NAME)", "demo-job") for each in job["env"]}
     host.start(BIN / job["command"][0], *job["command"][1:], "--cpu", env=environment)

@@ -15,7 +15,8 @@ OWNER = 60010
 BOOT = """
 mount --bind {path}/run /run; mount --bind {path}/log /var/log
 mount -t tmpfs none /sys/fs/cgroup; mount -t cgroup2 none /sys/fs/cgroup
-export container=other SYSTEMD_UNIT_PATH={path}/units SYSTEMD_GENERATOR_PATH= SYSTEMD_ENVIRONMENT_GENERATOR_PATH=
+cp -r {path}/units /run/units; mount -t tmpfs none /tmp; mount -t tmpfs none /var/tmp
+export container=other SYSTEMD_UNIT_PATH=/run/units SYSTEMD_GENERATOR_PATH= SYSTEMD_ENVIRONMENT_GENERATOR_PATH=
 exec /lib/systemd/systemd --system --unit=gpulogd.socket --log-target=null --show-status=no
 """
 
@@ -34,9 +35,13 @@ class Machine:
         copy_units(path, "/run/bin/gpulogd")
         for unit in UNITS:
             # No other units exist here, and only one uid, which the namespace calls root.
-            service = "[Service]\nUser=\nGroup=\nWatchdogSec=2s\nStandardOutput=append:/var/log/out\nLimitNOFILE=\nLimitCORE=0\n"
+            # PrivateIPC mounts on /dev/mqueue, which a container may lack.
+            service = "[Service]\nUser=\nGroup=\nWatchdogSec=2s\nStandardOutput=append:/var/log/out\n"
+            service += "PrivateIPC=no\nLimitNOFILE=\nLimitCORE=0\n"
             (path / "units" / f"{unit}.d").mkdir()
-            (path / "units" / f"{unit}.d/test.conf").write_text("[Unit]\nDefaultDependencies=no\nStartLimitIntervalSec=0\n" + service * unit.endswith("service"))
+            (path / "units" / f"{unit}.d/test.conf").write_text(
+                "[Unit]\nDefaultDependencies=no\nStartLimitIntervalSec=0\n" + service * unit.endswith("service")
+            )
         for folder in ("run/bin", "log"):
             (path / folder).mkdir(parents=True)
         shutil.copy(BIN / "gpulogd", path / "run/bin")
@@ -95,7 +100,9 @@ def test_the_units_are_valid_and_the_sandbox_is_tight(host):
     copy_units(host.path, str(BIN / "gpulogd"))
     units = [host.path / "units" / unit for unit in UNITS]
     assert host.start(analyze, "verify", "--recursive-errors=no", "--man=no", *units).wait().err == ""
-    assert "Overall exposure" in host.start(analyze, "security", "--offline=true", "--threshold=20", units[0]).wait().out
+    assert (
+        "Overall exposure" in host.start(analyze, "security", "--offline=true", "--threshold=20", units[0]).wait().out
+    )
 
 
 def test_the_first_job_starts_the_daemon_and_a_restart_under_load_loses_and_repeats_nothing(machine):

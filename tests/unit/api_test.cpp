@@ -2,6 +2,8 @@
 #define GPULOG_MIN_LEVEL GPULOG_LEVEL_DEBUG
 #include <gmock/gmock.h>
 
+#include <array>
+#include <cstring>
 #include <gpulog/gpulog.hpp>
 #include <sstream>
 
@@ -98,6 +100,35 @@ TEST(Watch, GivesTheFiguresOfAStridedArray) {
   gpulog::watch(collector, {{"even", values, {2}, {2}}});
   EXPECT_EQ(collector.take().at(0).text, "nan=0 inf=0 min=-4 max=3 mean=-0.5 l2=5");
   EXPECT_THROW(gpulog::watch(collector, {{"negative", values, {-1}}}), std::invalid_argument);
+}
+
+TEST(Sites, ANullOneWritesNothing) {
+  gpulog::Collector collector{kHostOnly};
+  gpulog_site_write(collector.handle(), nullptr, "", 0);
+  gpulog_site_launch(collector.handle(), nullptr, nullptr, 0, nullptr, nullptr);
+  EXPECT_TRUE(collector.take().empty());
+}
+
+TEST(StepRing, RecordsThatAnOwnWriterGotWrongAreCounted) {
+  for (const bool wrong_magic : {false, true}) {
+    gpulog::Collector collector{kHostOnly};
+    {
+      const gpulog::StepRing ring{collector, {{0, 0, "k", "r", {}}}, {1024, 1, 1, 0xfeed}};
+      for (unsigned step = 1; step <= 3; ++step) {
+        gpulog::abi::StepRecord record{};
+        record.magic = wrong_magic ? 0xbeef : 0xfeed;
+        record.step = step;
+        record.check = wrong_magic ? 0 : 1;
+        std::array<gpulog::u64, 8> words{};
+        std::memcpy(words.data(), &record, sizeof record);
+        for (std::size_t i = 8; i-- != 0;)
+          __atomic_store_n(reinterpret_cast<gpulog::u64*>(ring.records() + step) + i, words.at(i), __ATOMIC_RELEASE);
+      }
+    }
+    gpulog::u64 lost = 0;
+    for (const gpulog::Message& message : collector.take()) lost += message.get<gpulog::u64>("count");
+    EXPECT_EQ(lost, 3U);
+  }
 }
 
 TEST(Sites, TenThousandAreToldApart) {

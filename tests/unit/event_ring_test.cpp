@@ -68,6 +68,16 @@ TEST(EventRing, AnOverflowIsMarkedInPlaceWithItsCount) {
   EXPECT_THAT(ring.read(), ElementsAre(std::to_string(kRoom - 1), StartsWith("25 records were dropped"), "after"));
 }
 
+TEST(EventRing, TheReserveOfAFullRingIsForChecksAndAssertsAlone) {
+  HandMadeRing ring;
+  while (ring.write(kBraces, "filler") != detail::kNoTicket) {
+  }
+  for (const auto kind : {abi::SiteKind::kMeasurement, abi::SiteKind::kCheck, abi::SiteKind::kAssert}) {
+    ring.kind = kind;
+    EXPECT_EQ(ring.write(kBraces, "late") == detail::kNoTicket, kind == abi::SiteKind::kMeasurement);
+  }
+}
+
 RC_GTEST_PROP(EventRing, DeliveredPlusDroppedEqualsWrittenAndOrderHolds, ()) {
   HandMadeRing ring;
   // Just short of where the lap's tag, and the ticket's low half, wrap.

@@ -29,7 +29,7 @@ int positive(const std::string& option, const std::string& text) {
 demo::Fault fault_named(const std::string& name) {
   const std::map<std::string, demo::Fault> faults{
       {"nan", demo::Fault::kNan}, {"hang", demo::Fault::kHang}, {"crash", demo::Fault::kCrash}};
-  if (faults.count(name) == 0) throw std::invalid_argument{"--fault is \"" + name + "\", expected nan, hang or crash"};
+  if (!faults.contains(name)) throw std::invalid_argument{"--fault is \"" + name + "\", expected nan, hang or crash"};
   return faults.at(name);
 }
 
@@ -62,6 +62,7 @@ int main(int argc, char** argv) try {
       options.fault = fault_named(value());
     } else {
       const bool asked = option == "--help" || option == "-h";
+      if (!asked) (void)std::fprintf(stderr, "gpulog demo: unknown option %s\n", option.c_str());
       (void)std::fputs(kUsage, asked ? stdout : stderr);
       return asked ? 0 : 2;
     }

@@ -65,7 +65,7 @@ def step(*, stream: Any = None) -> None:
         _eager.step(_stream_handle(stream))
 
 
-def log(values: Mapping[str, Any] | None = None, record: str = "log", stream: Any = None, /, **named: Any) -> None:
+def log(values: Mapping[str, Any] | None = None, /, *, record: str = "log", stream: Any = None, **named: Any) -> None:
     """Writes GPU scalars and Python numbers as one line, and as gpulog_value{record=..., field=...}."""
     merged = {**(values or {}), **named}
     if (operators := _compiled()) is not None:
@@ -104,7 +104,7 @@ def debug(text: str, /, *bare: Any, **named: Any) -> None:
 
 
 def info(text: str, /, *bare: Any, **named: Any) -> None:
-    """Writes a message from the calling thread, as in info("epoch {epoch} done", epoch=3). Named values become fields."""
+    """Logs from the calling thread, as in info("epoch {epoch} done", epoch=3). Named values become fields."""
     _message(2, text, bare, named)
 
 

@@ -11,6 +11,8 @@ from gpulog import _sessions, _sites
 from gpulog._arrays import Array, describe
 from gpulog._library import Source, Tensor, encode, lib
 
+_VALUES_PER_RECORD = 64
+
 
 def step(stream: int | None) -> None:
     session = _sessions.current_session()
@@ -18,8 +20,12 @@ def step(stream: int | None) -> None:
 
 
 def log(record: str, values: Mapping[str, Any], stream: int | None) -> None:
-    if not values:
-        return
+    items = list(values.items())
+    for first in range(0, len(items), _VALUES_PER_RECORD):
+        _log_record(record, dict(items[first : first + _VALUES_PER_RECORD]), stream)
+
+
+def _log_record(record: str, values: Mapping[str, Any], stream: int | None) -> None:
     codes, held = zip(*(_sites.scalar(name, value, stream) for name, value in values.items()))
     site = _sites.measurement_site(record, tuple(values), "".join(codes))
     arrays = [each for each in held if isinstance(each, Array)]
@@ -33,7 +39,10 @@ def log(record: str, values: Mapping[str, Any], stream: int | None) -> None:
         lib.gpulog_site_write(session.handle, site, data, len(data))
         return
     # Plain numbers go through the stream too, so that they get the step that the GPU is in.
-    sources = [(each.data, 0) if isinstance(each, Array) else (None, int.from_bytes(each, "little")) for each in held]
+    sources = [
+        Source(each.data, 0) if isinstance(each, Array) else Source(None, int.from_bytes(each, "little"))
+        for each in held
+    ]
     lib.gpulog_site_launch(session.handle, site, (Source * len(sources))(*sources), len(sources), None, stream)
 
 
@@ -71,5 +80,11 @@ def message(level: int, place: tuple[str, int, str], text: str, bare: tuple[Any,
     template = text + "".join(f" {name}={{{name}}}" for name in others)
     positional = iter(bare)
     signature, data = _sites.pack(named[name] if name else next(positional) for name in (*names, *others))
-    site = _sites.message_site(level, *place, template, signature)
+    try:
+        site = _sites.message_site(level, *place, template, signature)
+    except ValueError:
+        if text == "{}":
+            raise
+        # Python knows more formats, as in {n:,} and {x!r}, and takes an int where a float is meant.
+        return message(level, place, "{}", (text.format(*bare, **named),), named)
     lib.gpulog_site_write(_sessions.host_session().handle, site, data, len(data))

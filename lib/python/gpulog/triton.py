@@ -22,13 +22,14 @@ from gpulog._library import Rows, Source, lib
 @triton.jit
 def record(out, values):  # type: ignore[no-untyped-def]
     """Call at most once in each program, with a tuple of scalars of the types that `records` was given."""
-    tl.static_assert(len(values) + 1 == len(out), "gpulog: give one value for each field")
+    tl.static_assert(len(values) + 2 == len(out), "gpulog: give one value for each field")
     row = tl.program_id(2).to(tl.int64) * tl.num_programs(1) + tl.program_id(1)
     row = row * tl.num_programs(0) + tl.program_id(0)
-    tl.store(out[0] + row, 1)
+    has_row = row < out[0]  # Not so if the launch has a larger grid than `records` was given.
+    tl.store(out[1] + row, 1, has_row)
     for i in tl.static_range(len(values)):
-        tl.static_assert(values[i].dtype == out[i + 1].dtype.element_ty, "gpulog: a value is not of its field's type")
-        tl.store(out[i + 1] + row, values[i])
+        tl.static_assert(values[i].dtype == out[i + 2].dtype.element_ty, "gpulog: a value is not of its field's type")
+        tl.store(out[i + 2] + row, values[i], has_row)
 
 
 @contextlib.contextmanager
@@ -43,8 +44,8 @@ def records(text: str, grid: Sequence[int], /, **fields: Any) -> Iterator[tuple[
     columns = [torch.empty_like(wanted, dtype=dtype) for dtype in fields.values()]
     arrays = [describe(column) for column in columns]
     site = _sites.message_site(2, *_eager.caller(2), text, "".join(array.code for array in arrays))
-    yield (wanted, *columns)
+    yield (len(wanted), wanted, *columns)
     session, stream = _sessions.place_of([describe(wanted)])
-    sources = (Source * len(arrays))(*((array.data, 0) for array in arrays))
+    sources = (Source * len(arrays))(*(Source(array.data, 0) for array in arrays))
     rows = Rows((*grid, 1, 1)[:3], wanted.data_ptr())
     lib.gpulog_site_launch(session.handle, site, sources, len(arrays), rows, stream)

@@ -88,7 +88,10 @@ void gpulog_step_ring_record(gpulog_step_ring* ring, uint32_t kernel_id, uint32_
   gpulog::StepView{gpulog_step_ring_view(ring)}.record(kernel_id, record_type, values, count);
 }
 
-void* gpulog_step_ring_records(gpulog_step_ring* ring) { return gpulog_step_ring_view(ring).records; }
+void* gpulog_step_ring_records(gpulog_step_ring* ring) {
+  gpulog_step_ring_counter(ring);  // An own writer may count its steps somewhere else again.
+  return gpulog_step_ring_view(ring).records;
+}
 
 uint32_t* gpulog_step_ring_counter(gpulog_step_ring* ring) {
   const auto* side = side_of(ring);

@@ -128,7 +128,7 @@ Gpu::Mapped Gpu::allocate_mapped(std::size_t bytes) {
   const std::scoped_lock lock{allocating_};
   if (bytes > spare_bytes_) {
     const Scope scope{*this};
-    const std::size_t block = abi::round_up<std::size_t>(bytes, 1 << 20);
+    const auto block = abi::round_up<std::size_t>(bytes, 1 << 20);
     // Shared, so that a fork does not leave this process with a copy that the GPU no longer sees.
     void* memory = mmap(nullptr, block, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
     checked(memory == MAP_FAILED ? -1 : 0, "allocate host memory");

@@ -63,6 +63,7 @@ void Link::connect() {
       continue;
     }
     socket_path_ = path;
+    turned_away_ = false;
     no_daemon_because_ = fmt::format("the daemon at {} does not answer", path);
     send_message(socket_.get(), Message::make(MessageType::kHello, ++token_));
     for (auto& [id, entry] : entries_) offer(id, entry);
@@ -113,6 +114,7 @@ void Link::handle(const Received& received) {
   if (message.type == MessageType::kRefused) {
     no_daemon_because_ = fmt::format("the daemon at {} refused: {}", socket_path_, message.text());
     if (message.id == 0) welcome_.reset();
+    turned_away_ = message.id == 0;
   }
   const auto found = entries_.find(message.id);
   if (found == entries_.end() || (message.type != MessageType::kMapped && message.type != MessageType::kRefused))
@@ -161,7 +163,8 @@ void Link::read_here(u64 id, Entry& entry) {
     const std::scoped_lock lock{mutex_};
     if (const auto found = entries_.find(id); found != entries_.end()) {
       found->second.feed.reset();
-      if (failure.empty()) assign_reader(id, found->second);
+      found->second.failed = !failure.empty();
+      assign_reader(id, found->second);
     }
     changed_.notify_all();
   });
@@ -173,7 +176,7 @@ void Link::read_here(u64 id, Entry& entry) {
 void Link::assign_reader(u64 id, Entry& entry) {
   const bool finished =
       entry.reader == Reader::kLibrary && (load_shared(&entry.segment->status().flags) & abi::kClosed) != 0;
-  if (entry.reader == Reader::kDaemon || finished) return;
+  if (entry.reader == Reader::kDaemon || finished || entry.failed) return;
   if (entry.mapped && entry.feed) {
     entry.feed->end(Ending::kHandOver);
     local_->wake();
@@ -201,8 +204,7 @@ void Link::run() {
     if (watched[0].revents != 0) return;
     receive();
     if (!socket_ && Clock::now() >= next_attempt) {
-      next_attempt = Clock::now() +
-                     (no_daemon_because_.find("refused") == std::string::npos ? Clock::duration{kReconnectEvery} : 10s);
+      next_attempt = Clock::now() + (turned_away_ ? 10s : Clock::duration{kReconnectEvery});
       connect();
     }
     try {

@@ -45,6 +45,7 @@ class Link {
     bool answered = false;  ///< The present daemon has mapped or refused it.
     bool mapped = false;
     bool adding = true;
+    bool failed = false;  ///< The library found it invalid, and so would anyone.
     std::shared_ptr<Feed> feed;
     Clock::time_point orphaned;
   };
@@ -77,6 +78,7 @@ class Link {
   std::optional<std::string> report_;
   bool unresponsive_ = false;  ///< The daemon has missed a deadline and not spoken since, so nobody waits for it.
   std::string no_daemon_because_;
+  bool turned_away_ = false;
   bool announced_ = false;
   bool told_of_local_ = false;
   std::optional<ChildCleanup> in_child_;

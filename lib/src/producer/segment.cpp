@@ -33,13 +33,13 @@ Segment::~Segment() {
   memory_.fd = {};
   if (!exposed_) return;
   if (!on_gpu_) blank();
-  static auto& kept = *new std::vector<std::shared_ptr<std::byte>>;
+  static auto& kept = *new std::vector<std::shared_ptr<std::byte>>;  // NOLINT(bugprone-unhandled-exception-at-new)
   kept.push_back(memory_.mapping);
 }
 
 void Segment::blank() const {
-  (void)mmap(memory_.mapping.get(), memory_.bytes, PROT_READ | PROT_WRITE,
-             MAP_FIXED | MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+  std::ignore = mmap(memory_.mapping.get(), memory_.bytes, PROT_READ | PROT_WRITE,
+                     MAP_FIXED | MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
 }
 
 }  // namespace gpulog

@@ -86,6 +86,7 @@ void gpulog_site_destroy(gpulog_site* site) { delete site; }
 
 int gpulog_site_write(gpulog_session* session, const gpulog_site* site, const void* bytes, size_t size) {
   return guarded_arguments([&] {
+    if (site == nullptr) return;
     const std::string_view record{static_cast<const char*>(bytes), size};
     if (size < site->parsed.value_bytes || size > abi::kMaxEventBytes ||
         Payload{site->parsed, record}.declared_bytes() != size) {
@@ -98,5 +99,7 @@ int gpulog_site_write(gpulog_session* session, const gpulog_site* site, const vo
 
 int gpulog_site_launch(gpulog_session* session, const gpulog_site* site, const gpulog_source* sources, size_t count,
                        const gpulog_rows* rows, CUstream_st* stream) {
-  return guarded_arguments([&] { launch(core_of(session), *site, {sources, count}, rows, stream); });
+  return guarded_arguments([&] {
+    if (site != nullptr) launch(core_of(session), *site, {sources, count}, rows, stream);
+  });
 }

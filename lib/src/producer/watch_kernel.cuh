@@ -28,7 +28,7 @@ struct alignas(16) Vector {
 /// done nothing, if one is not finite or their squares leave the range of a float.
 template <class T>
 __device__ bool add_quickly(Partial& partial, const Vector<T> (&vectors)[kLoadsInFlight]) {
-  float least = static_cast<float>(vectors[0].items[0]);
+  auto least = static_cast<float>(vectors[0].items[0]);
   float greatest = least;
   float sum = 0;
   float squares = 0;

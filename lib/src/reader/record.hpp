@@ -23,6 +23,12 @@ struct Record {
   bool muted = false;
 };
 
+/// The bytes of a Kind::kTick record, whose step is the one that has just begun.
+struct TickValues {
+  u64 steps;       ///< How many ended since the last such record; zero if unknown.
+  double seconds;  ///< What each of them took.
+};
+
 /// A validated record's bytes.
 class Payload {
  public:

@@ -10,9 +10,7 @@ namespace gpulog {
 namespace {
 
 /// Sinks leave out a muted message by its site, at no cost for each record.
-bool is_thinned(const Site& site) {
-  return site.line_every > 1 || (site.line_every == 0 && site.kind == Kind::kStepRecord);
-}
+bool is_sifted(const Site& site) { return site.line_every > 1 || site.kind == Kind::kStepRecord; }
 
 }  // namespace
 
@@ -42,7 +40,7 @@ void Source::poll(Batch& batch, Clock::time_point now, Ending ending) {
       stop(batch, error.what());
     }
   }
-  thin_out(batch);
+  sift(batch);
   blocked_ = batch.exclusive;
   if (!batch.empty()) ++uncommitted_;
 }
@@ -88,27 +86,35 @@ void Source::advance(Batch& batch, Clock::time_point now, Ending ending) {
   if (pass.has_goal) polls_to_goal_ = reached ? 0 : polls_to_goal_ - 1;
 }
 
-/// A value that turns non-finite always gets its line.
-void Source::thin_out(Batch& batch) {
+/// Thins out lines. A value that turns non-finite always gets its line, and a field's first also gets a warning.
+void Source::sift(Batch& batch) {
   for (const Site* site : batch.new_sites) {
-    if (is_thinned(*site)) thinning_.resize(site->index + 1);
+    if (is_sifted(*site)) histories_.resize(site->index + 1);
   }
-  if (thinning_.empty()) return;
+  if (histories_.empty()) return;
+  std::vector<std::tuple<Record, const Field*, double>> firsts;
   for (Record& record : batch.records) {
     const Site& site = *record.site;
-    if (!is_thinned(site)) continue;
-    Thinning& thinning = thinning_[site.index];
-    const u64 number = site.kind == Kind::kStepRecord && record.step != abi::kNoStep ? record.step : thinning.seen++;
+    if (!is_sifted(site)) continue;
+    History& history = histories_[site.index];
+    const u64 number = site.kind == Kind::kStepRecord && record.step != abi::kNoStep ? record.step : history.seen++;
     record.muted = site.line_every == 0 || number % site.line_every != 0;
     const Payload payload = batch.payload(record);
     u32 non_finite = 0;
-    for (std::size_t i = 0; i < site.values.size(); ++i) {
+    for (std::size_t i = 0; i < site.values.size() && payload.has(site.values[i]); ++i) {
       const Value& value = site.values[i];
-      if (value.type.type_class == abi::TypeClass::kReal && payload.has(value) &&
-          !std::isfinite(payload.as_double(value)))
-        non_finite |= 1U << i % 32;
+      if (value.type.type_class != abi::TypeClass::kReal || std::isfinite(payload.as_double(value))) continue;
+      const u32 bit = 1U << i % 32;
+      if (site.kind == Kind::kStepRecord && (history.ever_non_finite & bit) == 0)
+        firsts.emplace_back(record, &site.fields.at(i), payload.as_double(value));
+      non_finite |= bit;
     }
-    if ((non_finite & ~std::exchange(thinning.non_finite, non_finite)) != 0) record.muted = false;
+    history.ever_non_finite |= non_finite;
+    if ((non_finite & ~std::exchange(history.non_finite, non_finite)) != 0) record.muted = false;
+  }
+  for (const auto& [record, field, value] : firsts) {
+    sites_.add_event(batch, {"non_finite", Level::kWarn, "{field} of {kernel}/{record} has turned {value}"},
+                     record.step, {field->name, record.site->function, record.site->name, value});
   }
 }
 

@@ -97,7 +97,7 @@ class Source {
  private:
   void advance(Batch& batch, Clock::time_point now, Ending ending);
   void report_death(Batch& batch);
-  void thin_out(Batch& batch);
+  void sift(Batch& batch);
 
   std::atomic<u32> uncommitted_{0};
   bool blocked_ = false;
@@ -108,11 +108,12 @@ class Source {
   std::string failure_;
   Obituary obituary_;
 
-  struct Thinning {
+  struct History {
     u64 seen = 0;
     u32 non_finite = 0;  ///< A bit for each value that was so in the site's last record.
+    u32 ever_non_finite = 0;
   };
-  std::vector<Thinning> thinning_;  ///< By site; empty while no site is thinned.
+  std::vector<History> histories_;  ///< By site; empty while no site is sifted.
 };
 
 }  // namespace gpulog

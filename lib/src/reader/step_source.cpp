@@ -27,6 +27,10 @@ u32 hash_of(const abi::StepRecord& record) {
 
 bool is_whole(const abi::StepRecord& record) { return record.check == 0 || record.check == hash_of(record); }
 
+Batch::Update emptying(u64* slot, const abi::StepRecord& record) {
+  return {slot, u64{record.step} << 32, true, join(record.magic, record.step)};
+}
+
 }  // namespace
 
 StepSource::StepSource(const SegmentView& segment, Ring ring, const ReadOptions& options)
@@ -158,10 +162,16 @@ void StepSource::skip_overrun() {
   }
 }
 
-void StepSource::set_goal(const Pass& /*pass*/) {
+void StepSource::set_goal(const Pass& pass) {
   locate_writers(false);
   if ((flags() & abi::kOwnCounter) != 0) {
-    for (u64 position = 0; position < segment_.description().slots; ++position) note_slot(position);
+    u64 foreign = 0;
+    for (u64 position = 0; position < segment_.description().slots; ++position) {
+      note_slot(position);
+      const auto magic = static_cast<u32>(load_shared(segment_.slot(position)));
+      foreign += magic != 0 && magic != magic_ ? 1 : 0;
+    }
+    if (pass.writers_gone && !std::exchange(counted_foreign_, true)) accounts_.lose(Loss::kMalformed, foreign);
   }
   goal_ = newest_;
 }
@@ -218,6 +228,7 @@ void StepSource::add_step_site(Batch& batch, Site site) {
   }
   const std::size_t declared = site.fields.size();
   std::vector<std::string> names;
+  names.reserve(abi::kMaxStepValues);
   for (const Field& field : site.fields) names.push_back(field.name);
   while (names.size() < abi::kMaxStepValues) {
     std::string name = std::to_string(names.size());
@@ -231,6 +242,7 @@ void StepSource::add_step_site(Batch& batch, Site site) {
   for (Field& field : site.fields) field.role = Role::kGauge;
   site.declared_fields = static_cast<u32>(declared);
 
+  kernel_names_.try_emplace(site.kernel_id, site.function);
   step_sites_[index] = &sites_.add(batch, std::move(site));
 }
 
@@ -240,11 +252,7 @@ const Site& StepSource::site_for(Batch& batch, const abi::StepRecord& record, u3
     site.kind = Kind::kStepRecord;
     site.kernel_id = record.kernel_id;
     site.record_type = record.record_type;
-    site.function = std::to_string(record.kernel_id);
-    const u32 first = index - record.record_type;
-    for (u32 other = first; other < std::min(first + segment_.description().types_per_kernel, per_step_); ++other) {
-      if (step_sites_[other] != nullptr) site.function = step_sites_[other]->function;
-    }
+    site.function = kernel_names_.try_emplace(record.kernel_id, std::to_string(record.kernel_id)).first->second;
     site.name = std::to_string(record.record_type);
     add_step_site(batch, std::move(site));
   }
@@ -284,12 +292,12 @@ void StepSource::read_complete_step(Batch& batch, const Pass& pass) {
     const abi::StepRecord record = copy_record(slot);
     const auto index = index_of(record, position);
     if (index && widen(record.step) > cursor_) continue;  // Sparse steps can leave one from a later lap here.
-    batch.updates.push_back({slot, u64{record.step} << 32, true, join(magic_, record.step)});
     if (index && is_whole(record)) {
       deliver(batch, record, *index, time_ns, false);
     } else {
       ++malformed_;
     }
+    batch.updates.push_back(emptying(slot, record));
   }
 }
 
@@ -309,6 +317,9 @@ bool StepSource::read_newest_step(Batch& batch, const Pass& pass) {
       settled = false;
     } else if (index_of(record, position) == index && is_whole(record)) {
       deliver(batch, record, index, time_ns, true);
+    } else if (pass.writers_gone) {
+      ++malformed_;
+      batch.updates.push_back(emptying(segment_.slot(position), record));
     }
   }
   return settled;

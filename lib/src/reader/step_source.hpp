@@ -12,12 +12,6 @@
 
 namespace gpulog {
 
-/// The bytes of a Kind::kTick record, whose step is the one that has just begun.
-struct TickValues {
-  u64 steps;       ///< How many ended since the last such record; zero if unknown.
-  double seconds;  ///< What each of them took.
-};
-
 class StepSource final : public Source {
  public:
   StepSource(const SegmentView& segment, Ring ring, const ReadOptions& options);
@@ -72,8 +66,10 @@ class StepSource final : public Source {
   u64 seq_shift_;
 
   bool declared_ = false;
+  bool counted_foreign_ = false;
   std::vector<const Site*> step_sites_;
-  std::vector<u32> last_seen_;  ///< A hash of each slot of the newest step, from the look before.
+  std::map<u32, std::string> kernel_names_;  ///< As declared, before any rule.
+  std::vector<u32> last_seen_;               ///< A hash of each slot of the newest step, from the look before.
   Clock::time_point next_look_;
   u64 replaced_ = 0;
   u64 malformed_ = 0;

@@ -52,6 +52,7 @@ void Collector::show(Pile& pile, const std::function<void(const gpulog_record&)>
   }
   if (pile.next == 0) {
     std::vector<const Record*> all;
+    all.reserve(batch.records.size());
     for (const Record& each : batch.records) all.push_back(&each);
     pile.lines.truncate(0);
     pile.vocabulary->text.append(pile.lines, batch, all);

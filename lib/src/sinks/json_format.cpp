@@ -68,9 +68,9 @@ JsonFormat::JsonFormat(const Ring& ring) {
     }
   }
   if (!others.empty()) who += fmt::format(R"(,"labels":{{{}}})", others.substr(1));
-  for (u8 level = 0; level < identity_.size(); ++level) {
+  for (std::size_t level = 0; level < identity_.size(); ++level) {
     identity_.at(level) = fmt::format(R"(Z","level":"{}"{},"session":"{:016x}","ring":{},"seq":)",
-                                      name_of(Level{level}), who, ring.session, ring.number);
+                                      name_of(static_cast<Level>(level)), who, ring.session, ring.number);
   }
 }
 

@@ -14,6 +14,9 @@
 namespace gpulog {
 namespace {
 
+/// A destination that only trickles must not hold every drain thread for ever.
+constexpr std::chrono::seconds kLongestChunk{6};
+
 u64 lines_in(std::string_view text) { return static_cast<u64>(std::ranges::count(text, '\n')); }
 
 std::string_view first_piece(std::string_view text, std::size_t bytes) {
@@ -63,7 +66,7 @@ struct Output::State {
   std::deque<std::shared_ptr<Chunk>> queue;
   std::shared_ptr<Chunk> current;
   std::size_t current_done = 0;  ///< Bytes of it, counting the piece that is being written.
-  Clock::time_point write_began;
+  Clock::time_point deadline;    ///< For the piece that is being written.
   std::atomic<bool> stuck{false};
   bool stopping = false;
 
@@ -74,10 +77,11 @@ struct Output::State {
       if (queue.empty()) return;
       std::shared_ptr<Chunk> chunk = current = std::move(queue.front());
       queue.pop_front();
+      const Clock::time_point began = Clock::now();
       for (current_done = 0; current && current_done < chunk->text.size();) {
         const std::string_view piece = first_piece(chunk->text.view().substr(current_done), piece_bytes);
         current_done += piece.size();
-        write_began = Clock::now();
+        deadline = std::min(Clock::now() + kStuckAfter, began + kLongestChunk);
         lock.unlock();
         const std::size_t written = write(piece);
         lock.lock();
@@ -134,8 +138,8 @@ u64 Output::wait(const Chunk& chunk) {
   State& state = *state_;
   std::unique_lock lock{state.mutex};
   while (chunk.state != Chunk::State::kDone) {
-    state.changed.wait_until(lock, (state.current ? state.write_began : Clock::now()) + kStuckAfter);
-    if (state.current && Clock::now() >= state.write_began + kStuckAfter) state.give_up();
+    state.changed.wait_until(lock, state.current ? state.deadline : Clock::now() + kStuckAfter);
+    if (state.current && Clock::now() >= state.deadline) state.give_up();
   }
   return chunk.lost_lines;
 }

@@ -3,7 +3,6 @@
 #include <cmath>
 
 #include "reader/message.hpp"
-#include "reader/step_source.hpp"
 
 namespace gpulog {
 namespace {

@@ -32,7 +32,7 @@ enum class MessageType : u16 {
 struct Message {
   u32 magic = kProtocolMagic;
   u16 version = kProtocolVersion;
-  MessageType type{};
+  MessageType type = MessageType::kHello;
   u64 id = 0;
   u64 value = 0;
   u64 transport = 0;

@@ -31,8 +31,8 @@ GPULOG_HD constexpr bool reaches(Level level, int lowest) { return static_cast<i
 
 GPULOG_HD constexpr bool ends_with_word(const char* text, const char* word) {
   u32 at = abi::length_of(text);
-  for (u32 left = abi::length_of(word); left != 0; --left) {
-    if (at == 0 || (text[--at] | ' ') != word[left - 1]) return false;
+  for (u32 left = abi::length_of(word); left != 0; --left, --at) {
+    if (at == 0 || (text[at - 1] | ' ') != word[left - 1]) return false;
   }
   return at == 0 || (at >= 2 && text[at - 1] == 'k' && text[at - 2] == ':');
 }

@@ -79,6 +79,10 @@ GPULOG_OUTLINE void reopen(abi::EventControl* control) {
   store(&control->ticket, load(&control->resume_at) + 1);
 }
 
+GPULOG_INLINE bool may_use_reserve(const Call& call) {
+  return call.site->kind == abi::SiteKind::kCheck || call.site->kind == abi::SiteKind::kAssert;
+}
+
 enum class Next : u8 { kProceed, kRetry, kTend, kReopen };
 
 /// Under the lock, on a shut ring. If the reader is still away, gives the call reserved tickets or kNoTicket.
@@ -91,8 +95,8 @@ GPULOG_OUTLINE Next tend_shut_ring(Call& call) {
     return Next::kReopen;
   store(&control->refused_ns, clock_ns());
   const u64 first = load(&control->resume_at);
-  const bool fits = call.site->kind != abi::SiteKind::kMessage &&
-                    first + call.total_slots <= (load(&control->limit) & ~abi::kShut) + kReservedSlots;
+  const bool fits =
+      may_use_reserve(call) && first + call.total_slots <= (load(&control->limit) & ~abi::kShut) + kReservedSlots;
   if (fits) store(&control->resume_at, first + call.total_slots);
   call.ticket = fits ? first : kNoTicket;
   return Next::kProceed;
@@ -126,8 +130,7 @@ GPULOG_OUTLINE Next look_for_room(Call& call) {
     call.ticket = fetch_add(&control->ticket, call.total_slots);
     return Next::kRetry;
   }
-  if (call.site->kind != abi::SiteKind::kMessage || clock_ns() - load(&control->refused_ns) >= kRefusalLastsNs)
-    return Next::kTend;
+  if (may_use_reserve(call) || clock_ns() - load(&control->refused_ns) >= kRefusalLastsNs) return Next::kTend;
   call.ticket = kNoTicket;
   return Next::kProceed;
 }

@@ -31,13 +31,13 @@ class Session {
   explicit Session(const std::string& app, const SessionOptions& options = {}) : Session{app, options, false} {}
 
   /// Waits until all that has been written is delivered, totals included. False if the reader stopped first.
-  bool flush() { return gpulog_session_flush(handle()) != 0; }
+  bool flush() const { return gpulog_session_flush(handle()) != 0; }
 
   /// Applies to later launches, those of captured graphs included.
-  void set_level(Level level) { gpulog_session_set_level(handle(), static_cast<int>(level)); }
+  void set_level(Level level) const { gpulog_session_set_level(handle(), static_cast<int>(level)); }
 
   /// A table of all that timers and spans have measured: launches, total, share, mean, minimum, maximum and p99.
-  [[nodiscard]] std::string kernel_report() { return gpulog_kernel_report(handle()); }
+  [[nodiscard]] std::string kernel_report() const { return gpulog_kernel_report(handle()); }
 
   [[nodiscard]] bool on_gpu() const { return gpulog_session_on_gpu(handle()) != 0; }
   [[nodiscard]] gpulog_session* handle() const { return handle_.get(); }

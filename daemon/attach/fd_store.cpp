@@ -1,4 +1,4 @@
-#include "service/fd_store.hpp"
+#include "attach/fd_store.hpp"
 
 #include <fcntl.h>
 #include <fmt/format.h>
