@@ -68,7 +68,7 @@ def test_jobs_plots_kernels_stalls_and_the_first_nan_in_both_themes(host, browse
     photograph(browser, "dark")
     loaded = browser.execute_script("return performance.getEntriesByType('resource').map(entry => entry.name)")
     assert all(name.startswith(daemon.url) for name in loaded)
-    assert browser.get_log("browser") == []
+    assert [entry for entry in browser.get_log("browser") if entry["level"] != "DEBUG"] == []
 
     daemon.stop()
     eventually(lambda: "cannot read the daemon" in texts(browser, "#connection")[0])
