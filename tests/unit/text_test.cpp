@@ -76,6 +76,18 @@ RC_GTEST_PROP(Printf, StringsCharactersPointersAndStarsMatchTheCLibrary,
                      -7);
 }
 
+TEST(Escaping, EachByteIsSpeltTheSameAnywhereInALongText) {
+  for (int byte = 0; byte < 256; ++byte) {
+    const std::string alone(1, static_cast<char>(byte));
+    for (std::size_t before = 0; before < 33; ++before) {
+      const auto padded = [before](const std::string& text) {
+        return fmt::format("{0:x<{1}}{2}{0:y<20}", "", before, text);
+      };
+      ASSERT_EQ(escaped(padded(alone), Escaping::kJson), padded(escaped(alone, Escaping::kJson)));
+    }
+  }
+}
+
 RC_GTEST_PROP(Json, AnyBytesGiveValidJsonAndNumbersReadBackExactly, (const std::string& text, i64 integer)) {
   const double real = any_double();
   const auto narrow = std::bit_cast<float>(*rc::gen::resize(100, rc::gen::arbitrary<u32>()));

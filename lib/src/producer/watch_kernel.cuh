@@ -4,6 +4,8 @@
 #include <cuda_bf16.h>
 #include <cuda_fp16.h>
 
+#include <type_traits>
+
 #include "statistics.hpp"
 
 namespace gpulog::detail {
@@ -19,6 +21,16 @@ __device__ double widen(T value) {
   }
 }
 
+/// The GPU converts integers at a fraction of the speed at which it adds, so small ones go into a float's mantissa.
+template <class T>
+__device__ float to_float(T value) {
+  if constexpr (std::is_integral_v<T> && sizeof(T) <= 2) {
+    return bit_cast<float>(0x4b400000 + value) - 0x1.8p23F;
+  } else {
+    return static_cast<float>(value);
+  }
+}
+
 template <class T>
 struct alignas(16) Vector {
   T items[16 / sizeof(T)];
@@ -28,7 +40,7 @@ struct alignas(16) Vector {
 /// done nothing, if one is not finite or their squares leave the range of a float.
 template <class T>
 __device__ bool add_quickly(Partial& partial, const Vector<T> (&vectors)[kLoadsInFlight]) {
-  auto least = static_cast<float>(vectors[0].items[0]);
+  float least = to_float(vectors[0].items[0]);
   float greatest = least;
   float sum = 0;
   float squares = 0;
@@ -36,7 +48,7 @@ __device__ bool add_quickly(Partial& partial, const Vector<T> (&vectors)[kLoadsI
   for (const Vector<T>& vector : vectors) {
 #pragma unroll
     for (const T item : vector.items) {
-      const auto value = static_cast<float>(item);
+      const float value = to_float(item);
       least = fminf(least, value);
       greatest = fmaxf(greatest, value);
       sum += value;
@@ -74,8 +86,19 @@ __device__ Partial reduce_share(const Tensor& tensor, u64 thread, u64 threads) {
     }
     tail = head + tiles * kTile * kItems;
   }
-  for (u64 i = thread; i < tensor.count - (tail - head); i += threads)
-    partial.add(widen(data[offset_in(tensor, i < head ? i : i + tail - head)]));
+  const u64 others = tensor.count - (tail - head);
+  for (u64 first = thread; first < others; first += kLoadsInFlight * threads) {
+    T items[kLoadsInFlight];
+#pragma unroll
+    for (u32 i = 0; i < kLoadsInFlight; ++i) {
+      const u64 index = min(first + i * threads, others - 1);
+      items[i] = data[offset_in(tensor, index < head ? index : index + tail - head)];
+    }
+#pragma unroll
+    for (u32 i = 0; i < kLoadsInFlight; ++i) {
+      if (first + i * threads < others) partial.add(widen(items[i]));
+    }
+  }
   return partial;
 }
 

@@ -19,7 +19,8 @@ class Buffer {
   }
   void end_at(const char* end) noexcept { size_ = static_cast<std::size_t>(end - data_.get()); }
 
-  void append(std::string_view text) { end_at(std::ranges::copy(text, room(text.size())).out); }
+  // Not std::ranges::copy, which libstdc++ 12 makes a loop over bytes.
+  void append(std::string_view text) { end_at(std::copy_n(text.data(), text.size(), room(text.size()))); }
   void append(char c) {
     *room(1) = c;
     ++size_;
@@ -34,7 +35,7 @@ class Buffer {
   [[gnu::noinline]] void grow(std::size_t bytes) {
     capacity_ = 2 * (size_ + bytes);
     auto larger = std::make_unique_for_overwrite<char[]>(capacity_);
-    std::ranges::copy(view(), larger.get());
+    std::copy_n(data_.get(), size_, larger.get());
     data_ = std::move(larger);
   }
 

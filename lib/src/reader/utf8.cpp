@@ -45,10 +45,24 @@ char* spell(char* to, CodePoint point, Escaping escaping) {
   return fmt::format_to(to, FMT_COMPILE("\\u{:04x}"), value);
 }
 
+constexpr std::size_t kBlockBytes = 16;
+
+/// Has no branch, so that the compiler tests the whole block at once.
+bool is_plain_block(const char* text) {
+  unsigned char special = 0;
+  for (std::size_t i = 0; i < kBlockBytes; ++i) {
+    const auto c = static_cast<signed char>(text[i]);
+    special |= static_cast<unsigned char>(c < ' ' || c == 0x7f || c == '"' || c == '\\');
+  }
+  return special == 0;
+}
+
 }  // namespace
 
 void append_escaped(Buffer& out, std::string_view text, Escaping escaping) {
   char* to = out.room(6 * text.size());
+  for (; text.size() >= kBlockBytes && is_plain_block(text.data()); text.remove_prefix(kBlockBytes))
+    to = std::copy_n(text.data(), kBlockBytes, to);
   while (!text.empty()) {
     const char c = text.front();
     if (c >= ' ' && c <= '~') [[likely]] {
