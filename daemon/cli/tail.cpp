@@ -73,6 +73,7 @@ class Printer {
   }
 
   void flush() {
+    if (out_.size() == 0) return;
     if (std::fwrite(out_.view().data(), 1, out_.size(), stdout) != out_.size() || std::fflush(stdout) != 0)
       checked(-1, "write to standard output");
     out_.truncate(0);
