@@ -7,7 +7,7 @@ import time
 
 import pytest
 
-from support.processes import eventually
+from support.processes import eventually, sanitizer
 
 OWN_LAYOUT = {"slots": 16384, "records_per_step": 6, "types_per_kernel": 3, "magic": 0xFEEDBEEF}
 
@@ -214,8 +214,9 @@ def test_replaying_after_close_is_harmless(rig):
 @pytest.mark.parametrize("child", ["exits", "logs", "stays"])
 def test_a_forked_child_leaves_its_parents_rings_alone(rig, child):
     daemon = rig.daemon()
-    # A child abandons its parent's state on purpose, and may start threads of its own.
-    tolerant = {"ASAN_OPTIONS": "detect_leaks=0", "TSAN_OPTIONS": "die_after_fork=0"}
+    if child == "logs" and sanitizer() == "tsan":
+        pytest.skip("ThreadSanitizer cannot follow a forked child that starts threads")
+    tolerant = {"ASAN_OPTIONS": "detect_leaks=0"}  # A child abandons its parent's state on purpose.
     producer = rig.producer("fork", env=tolerant, child=child).wait(-signal.SIGKILL if child == "stays" else 0)
     lines, _ = daemon.account(11 if child == "logs" else 10)  # Which waits until the parent is seen to have gone.
     assert_steps([line for line in lines if line["app"] == "parent"], range(1, 11))

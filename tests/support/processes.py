@@ -16,6 +16,12 @@ BUILD = Path(os.environ.get("GPULOG_BUILD", ROOT / "build")).resolve()
 BIN = BUILD / "bin"
 
 
+def sanitizer():
+    """asan or tsan, if the programs were built with one."""
+    found = re.search(rb"lib([at]san)", (BUILD / "lib/libgpulog.so").read_bytes())
+    return found and found[1].decode()
+
+
 def eventually(probe, timeout=20):
     """Returns the probe's first true result."""
     deadline = time.monotonic() + timeout

@@ -1,14 +1,13 @@
 """Runs Python scripts against the checkout's package."""
 
 import importlib.util
-import re
 import sys
 import textwrap
 from pathlib import Path
 
 import pytest
 
-from support.processes import BUILD, ROOT
+from support.processes import BUILD, ROOT, sanitizer
 
 ENVIRONMENT = {"PYTHONPATH": ROOT / "lib/python", "GPULOG_PREFIX": BUILD, "PYTHONDONTWRITEBYTECODE": 1}
 
@@ -20,7 +19,7 @@ def needs(module):
 
 def run_python(rig, script, status=0, timeout=120, launcher=()):
     """`script` is a path, or text that may use `gpulog` and `DEVICE`."""
-    if re.search(rb"lib[at]san", (BUILD / "lib/libgpulog.so").read_bytes()):
+    if sanitizer():
         pytest.skip("Python cannot load a library that was built with a sanitizer")
     if not isinstance(script, Path):
         preamble = f"import gpulog; DEVICE = {'cuda' if rig.gpu else 'cpu'!r}\n"

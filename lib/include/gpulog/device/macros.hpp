@@ -36,11 +36,11 @@
   GPULOG_MESSAGE_(#level, kBraces, ::gpulog::detail::is_early_visit(GPULOG_REF_, n), __VA_ARGS__)
 
 /// GPULOG_STREAM(info) << "x " << x;
+/// The loops run once. They scope the site, since a static in the head of an `if` or `switch` crashes nvcc 12.0.
 #define GPULOG_STREAM(level)                                                                          \
-  switch (GPULOG_SITE_(kMessage, GPULOG_LEVEL_(#level), kStream, "", ""); 0)                          \
-  default:                                                                                            \
-    if (!GPULOG_ENABLED_(gpulog_site_.severity)) {                                                    \
-    } else                                                                                            \
+  for (bool gpulog_once_ = true; gpulog_once_; gpulog_once_ = false)                                  \
+    for (GPULOG_SITE_(kMessage, GPULOG_LEVEL_(#level), kStream, "", "");                              \
+         gpulog_once_ && GPULOG_ENABLED_(gpulog_site_.severity); gpulog_once_ = false)                \
       ::gpulog::detail::StreamEnd<gpulog_site_.hash()>{GPULOG_CONTROL_, GPULOG_STEP_, gpulog_site_} & \
           ::gpulog::detail::Stream<::gpulog::detail::Fields<>> {}
 
