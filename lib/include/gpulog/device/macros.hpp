@@ -37,12 +37,14 @@
 
 /// GPULOG_STREAM(info) << "x " << x;
 /// The loops run once. They scope the site, since a static in the head of an `if` or `switch` crashes nvcc 12.0.
+// NOLINTBEGIN(bugprone-macro-parentheses): the caller's text completes the expression.
 #define GPULOG_STREAM(level)                                                                          \
   for (bool gpulog_once_ = true; gpulog_once_; gpulog_once_ = false)                                  \
     for (GPULOG_SITE_(kMessage, GPULOG_LEVEL_(#level), kStream, "", "");                              \
          gpulog_once_ && GPULOG_ENABLED_(gpulog_site_.severity); gpulog_once_ = false)                \
       ::gpulog::detail::StreamEnd<gpulog_site_.hash()>{GPULOG_CONTROL_, GPULOG_STEP_, gpulog_site_} & \
           ::gpulog::detail::Stream<::gpulog::detail::Fields<>> {}
+// NOLINTEND(bugprone-macro-parentheses)
 
 /// GPULOG_CHECK(condition) or GPULOG_CHECK(condition, format, values...). Reports a failure and goes on.
 #define GPULOG_CHECK(...) GPULOG_WITH_FORMAT_(GPULOG_CHECK_, __VA_ARGS__)
