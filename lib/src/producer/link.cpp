@@ -93,7 +93,9 @@ void Link::offer(u64 id, Entry& entry) {
   const SharedMemory& memory = entry.segment->memory();
   Message message = Message::make(MessageType::kOffer, id, memory.bytes);
   message.transport = static_cast<u64>(memory.transport);
-  entry.answered = !socket_ || !send_message(socket_.get(), message, memory.fd.get());
+  // A daemon that has hung up may have said why, which the link's thread is about to read.
+  entry.answered =
+      !socket_ || (!send_message(socket_.get(), message, memory.fd.get()) && errno != EPIPE && errno != ECONNRESET);
 }
 
 void Link::handle(const Received& received) {
