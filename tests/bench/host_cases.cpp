@@ -106,6 +106,26 @@ BENCH_CASE(host_json, kNothing) {
          lines / seconds_to_run({tool, "tail", "--json", "--level", "warn", daemon.log()}), "M lines/s");
 }
 
+BENCH_CASE(many_sites, kNothing) {
+  constexpr u32 kRecords = 4'000'000;
+  for (const u32 count : {10U, 10'000U}) {
+    const Daemon daemon{Daemon::Lines::kToFile};
+    gpulog::Session session{"bench", kHostOnly};
+    std::vector<gpulog_site*> sites(count);
+    for (u32 line = 0; line < count; ++line) {
+      const gpulog_site_description description{0, 2, "many.cu", line, "kernel", "", "row {row}", "I"};
+      sites[line] = gpulog_site_create(&description);
+    }
+    const double seconds = seconds_for([&] {
+      for (u32 i = 0; i < kRecords; ++i) gpulog_site_write(session.handle(), sites[i % count], &i, sizeof i);
+      session.flush();
+    });
+    daemon.expect_delivered(kRecords);
+    report(fmt::format("{} sites in turn, to JSON", count), kRecords / 1e6 / seconds, "M lines/s");
+    for (gpulog_site* site : sites) gpulog_site_destroy(site);
+  }
+}
+
 BENCH_CASE(host_metrics, kNothing) {
   for (const int producers : {1, 4, 64}) {
     const u32 rows = 40'000'000 / static_cast<u32>(producers);
