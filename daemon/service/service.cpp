@@ -152,11 +152,11 @@ void Service::reload() {
 
 /// The driver cannot be unloaded, so the only way to let go of the GPUs is to start again.
 bool Service::should_release_gpu() {
-  const auto uses_gpu = [](const Job& job) { return job.series.producer.transport == name_of(Transport::kCudaIpc); };
-  if (!cuda::driver_in_use() || options_.lifeline >= 0 || producers_.any(&Producer::uses_cuda_ipc) ||
-      pipeline_.series.any(uses_gpu)) {
+  const bool has_gpu_job = pipeline_.series.any(
+      [](const Job& job) { return job.series.producer.transport == name_of(Transport::kCudaIpc); });
+  had_gpu_job_ = had_gpu_job_ || has_gpu_job;
+  if (!cuda::driver_in_use() || options_.lifeline >= 0 || producers_.any(&Producer::uses_cuda_ipc) || has_gpu_job) {
     gpu_idle_since_.reset();
-    had_gpu_job_ = had_gpu_job_ || pipeline_.series.any(uses_gpu);
     return false;
   }
   // Starting again forgets finished jobs, so those of other transports get their time too, within reason.
