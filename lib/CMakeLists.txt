@@ -25,6 +25,7 @@ add_library(gpulog_core STATIC
   src/reader/drain/commit_window.cpp
   src/reader/drain/drain.cpp
   src/reader/drain/feed.cpp
+  src/reader/drain/heartbeat.cpp
   src/reader/sources/accounts.cpp
   src/reader/sources/event_source.cpp
   src/reader/sources/non_finite_table.cpp

@@ -35,8 +35,8 @@ void Pipeline::configure(const Config& config, std::shared_ptr<const LogRouter> 
 }
 
 std::shared_ptr<Feed> Pipeline::start(const SegmentView& segment, const Ring& ring,
-                                      std::shared_ptr<Registry::Lease> lease, std::shared_ptr<LastRecord> last_record,
-                                      Feed::EndHandler on_end) {
+                                      std::shared_ptr<Heartbeat::Duty> duty, std::shared_ptr<Registry::Lease> lease,
+                                      std::shared_ptr<LastRecord> last_record, Feed::EndHandler on_end) {
   std::vector<std::unique_ptr<Sink>> sinks;
   sinks.push_back(std::make_unique<SeriesSink>(std::move(lease), ring));
   router_->add_sinks(ring, rations_.of(ring, Clock::now()), sinks);
@@ -51,7 +51,7 @@ std::shared_ptr<Feed> Pipeline::start(const SegmentView& segment, const Ring& ri
                             .reports_diversions = true,
                             .step_stall_after = step_stall_after_,
                             .last_record = std::move(last_record)};
-  return drain.add(Source::open(segment, ring, options), std::move(sinks), std::move(on_end));
+  return drain.add(Source::open(segment, ring, options), std::move(sinks), std::move(duty), std::move(on_end));
 }
 
 }  // namespace gpulog

@@ -17,8 +17,9 @@ class Pipeline {
   void configure(const Config& config, std::shared_ptr<const LogRouter> router);
 
   /// Throws if the ring is malformed.
-  std::shared_ptr<Feed> start(const SegmentView& segment, const Ring& ring, std::shared_ptr<Registry::Lease> lease,
-                              std::shared_ptr<LastRecord> last_record, Feed::EndHandler on_end);
+  std::shared_ptr<Feed> start(const SegmentView& segment, const Ring& ring, std::shared_ptr<Heartbeat::Duty> duty,
+                              std::shared_ptr<Registry::Lease> lease, std::shared_ptr<LastRecord> last_record,
+                              Feed::EndHandler on_end);
 
   [[nodiscard]] std::string describe_destination(const Peer& peer) const { return router_->describe(peer); }
 

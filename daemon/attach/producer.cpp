@@ -190,6 +190,7 @@ void Producer::on_mapped(u64 id, const std::shared_ptr<SharedMemory>& memory, co
     const SegmentView view{memory->mapping, memory->bytes};
     attachment.ring = describe_ring(view.description(), peer_.value(), std::string{name_of(memory->transport)});
     attachment.view = view;
+    attachment.duty = context_.pipeline.drain.heartbeat().take_on(view);
   } catch (const std::runtime_error& error) {
     context_.pipeline.metrics.count(memory->transport == Transport::kCudaIpc ? Refusal::kCudaIpc : Refusal::kSegment);
     refuse(id, error.what());
@@ -256,7 +257,7 @@ void Producer::advance(u64 id, attachment::Event event) {
 bool Producer::start_feed(u64 id, Attachment& attachment) try {
   if (!lease_) lease_ = context_.pipeline.series.lease(identity_.emplace(attachment.ring));
   attachment.feed =
-      context_.pipeline.start(attachment.view.value(), attachment.ring, lease_, last_record_,
+      context_.pipeline.start(attachment.view.value(), attachment.ring, attachment.duty, lease_, last_record_,
                               [self = shared_from_this(), id](const Stop& stop) mutable {
                                 asio::io_context& io = self->context_.io;
                                 asio::post(io, [self = std::move(self), id, stop] { self->on_feed_end(id, stop); });
@@ -279,6 +280,7 @@ void Producer::detach(u64 id) {
   Attachment attachment = std::move(attachments_.extract(id).mapped());
   context_.store.forget(attachment.stored_name);
   attachment.view.reset();
+  attachment.duty.reset();
   auto& pool = attachment.memory->transport == Transport::kCudaIpc ? context_.driver_calls : context_.mappers;
   asio::post(pool, [memory = std::move(attachment.memory)] {});  // Unmapping may block.
 }
@@ -317,12 +319,6 @@ void Producer::park() {
 void Producer::unpark() {
   is_parked_ = false;
   review();
-}
-
-void Producer::keep_writers_waiting() const {
-  for (const auto& [id, attachment] : attachments_) {
-    if (attachment.stage == attachment::Stage::kMapped && facts_of(attachment).granted) attachment.view->beat();
-  }
 }
 
 bool Producer::is_departing() const {

@@ -49,9 +49,6 @@ class Producer : public std::enable_shared_from_this<Producer> {
   void park();
   void unpark();
 
-  /// For rings that nobody reads just now.
-  void keep_writers_waiting() const;
-
   bool set_level(Level level) { return send(Message::make(MessageType::kLevel, 0, static_cast<u64>(level))); }
 
   [[nodiscard]] uid_t uid() const { return uid_; }
@@ -66,7 +63,8 @@ class Producer : public std::enable_shared_from_this<Producer> {
     std::shared_ptr<SharedMemory> memory;
     std::unique_ptr<Quotas::Share> share;
     std::string stored_name;
-    std::optional<SegmentView> view;  ///< Once it is mapped.
+    std::optional<SegmentView> view;        ///< Once it is mapped.
+    std::shared_ptr<Heartbeat::Duty> duty;  ///< Likewise, so that writers also wait before and between its feeds.
     Ring ring;
     std::shared_ptr<Feed> feed;
     attachment::Stage stage = attachment::Stage::kMapping;

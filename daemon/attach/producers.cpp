@@ -63,10 +63,7 @@ bool Producers::pause(Clock::time_point now) {
     });
   }
   const bool is_anyone_slow = slow_ && std::ranges::any_of(*slow_, &Producer::has_feeds);
-  for (const auto& producer : producers_) {
-    if (!is_anyone_slow) producer->park();
-    producer->keep_writers_waiting();
-  }
+  if (!is_anyone_slow) std::ranges::for_each(producers_, &Producer::park);
   return !any(&Producer::has_feeds);
 }
 

@@ -96,10 +96,10 @@ void LogFile::make_room(std::size_t bytes) {
     close();
     try {
       set_->rotate();
-      set_->set_rotation_problem("");
+      set_->set_problem(LogSet::Task::kRotating, "");
       next_rotation_ = {};
     } catch (const std::runtime_error& error) {
-      set_->set_rotation_problem(error.what());
+      set_->set_problem(LogSet::Task::kRotating, error.what());
       next_rotation_ = Clock::now() + 1s;
       room_ = set_->room_beside_copies();
     }
@@ -147,9 +147,9 @@ std::size_t LogFile::write(std::string_view lines) {
       throw std::system_error{error, std::generic_category(), fmt::format("cannot write to \"{}\"", set_->path())};
     if (file_) size_ = static_cast<u64>(lseek(file_.get(), 0, SEEK_CUR));
     if (file_ && size_ == last_write_) set_->survey();  // It has its first line.
-    set_->set_write_problem("");
+    set_->set_problem(LogSet::Task::kWriting, "");
   } catch (const std::exception& error) {
-    set_->set_write_problem(error.what());
+    set_->set_problem(LogSet::Task::kWriting, error.what());
   }
   return written;
 }

@@ -155,20 +155,15 @@ void LogSet::compress(const Fd& plain) {
   }
 }
 
-void LogSet::set_write_problem(const std::string& problem) {
+void LogSet::set_problem(Task task, const std::string& problem) {
+  const bool is_writing = task == Task::kWriting;
   std::unique_lock lock{status_mutex_};
-  if (std::exchange(status_.write_problem, problem).empty() == problem.empty()) return;
+  if (std::exchange(is_writing ? status_.write_problem : status_.rotation_problem, problem).empty() == problem.empty())
+    return;
   lock.unlock();
-  problem.empty() ? spdlog::info("writing to {} again", path_)
-                  : spdlog::error("{}; counting its lines as lost", problem);
-}
-
-void LogSet::set_rotation_problem(const std::string& problem) {
-  std::unique_lock lock{status_mutex_};
-  if (std::exchange(status_.rotation_problem, problem).empty() == problem.empty()) return;
-  lock.unlock();
-  problem.empty() ? spdlog::info("rotating {} again", path_)
-                  : spdlog::error("{}; the log grows until its budget is used up", problem);
+  if (problem.empty()) return spdlog::info("{} {} again", is_writing ? "writing to" : "rotating", path_);
+  spdlog::error("{}; {}", problem,
+                is_writing ? "counting its lines as lost" : "the log grows until its budget is used up");
 }
 
 LogStatus LogSet::status() const {

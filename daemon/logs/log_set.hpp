@@ -41,9 +41,9 @@ class LogSet : public std::enable_shared_from_this<LogSet> {
   /// How large the log may grow while it cannot be rotated.
   [[nodiscard]] u64 room_beside_copies() const;
 
+  enum class Task : u8 { kWriting, kRotating };
   /// The empty text means that there is none. A change is reported in the daemon's diagnostics.
-  void set_write_problem(const std::string& problem);
-  void set_rotation_problem(const std::string& problem);
+  void set_problem(Task task, const std::string& problem);
 
   void set_budget(u64 bytes) { budget_ = bytes; }
   [[nodiscard]] u64 budget() const { return budget_; }  ///< Zero never rotates.

@@ -55,8 +55,15 @@ class DrainTest : public ::testing::Test {
     sinks.push_back(
         std::make_unique<LineSink>(std::make_unique<TextFormat>(job.ring.ring(), false), job.log, LineSink::Options{}));
     job.feed = drain.add(Source::open(job.ring.view(), job.ring.ring(), options), std::move(sinks),
-                         [&job](const Stop& stop) { job.stop = stop; });
+                         drain.heartbeat().take_on(job.ring.view()), [&job](const Stop& stop) { job.stop = stop; });
     return job;
+  }
+
+  /// Returns how many of them reached the ring.
+  u64 beats(const HandMadeRing& ring, u32 count, const std::function<void()>& before_each = [] {}) const {
+    const u64 before = ring.header().progress.heartbeat;
+    for (u32 i = 0; i < count; ++i) before_each(), drain.heartbeat().beat();
+    return ring.header().progress.heartbeat - before;
   }
 
   /// Returns how long the drain would then sleep.
@@ -101,15 +108,29 @@ TEST_F(DrainTest, AFeedWithAFullWindowIsNotDueAndHoldsUpNoOther) {
   EXPECT_EQ(blocked.log->chunks.back()->records, 20 - Feed::kWindow);
 }
 
-TEST_F(DrainTest, TheHeartbeatGoesOnWhileLinesAreOnTheirWayAndOnlyThen) {
+TEST_F(DrainTest, TheHeartbeatGoesOnWhileLinesAreOnTheirWayAndStopsOnceTheReaderHasCaughtUp) {
   Job& job = add_job();
   job.write(), round();
-  const u64 before = job.progress().heartbeat;
-  for (int i = 0; i < 4; ++i) round(250ms);
-  EXPECT_EQ(job.progress().heartbeat, before + 4);
+  EXPECT_EQ(beats(job.ring, 1000, [this] { round(Heartbeat::kEvery); }), 1000U);
   job.log->answer(0);
-  for (int i = 0; i < 100; ++i) round(10ms);
-  EXPECT_EQ(job.progress().heartbeat, before + 4) << "writers behind a hole must be able to give up";
+  EXPECT_EQ(beats(job.ring, 1000, [this] { round(Heartbeat::kEvery); }), 0U)
+      << "writers behind a hole must be able to give up";
+}
+
+TEST_F(DrainTest, TheHeartbeatGoesOnForAWhileWhenNoWorkerGetsAnyCpuTime) {
+  Job& job = add_job();
+  round(), round();
+  EXPECT_EQ(beats(job.ring, 1000), Heartbeat::kMostUnattendedBeats);
+  job.write(), round(1s);
+  EXPECT_EQ(beats(job.ring, 1000), Heartbeat::kMostUnattendedBeats);
+}
+
+TEST_F(DrainTest, ARingHasAHeartbeatBeforeItHasAFeed) {
+  const HandMadeRing ring;
+  auto duty = drain.heartbeat().take_on(ring.view());
+  EXPECT_EQ(beats(ring, 20), 20U);
+  duty.reset();
+  EXPECT_EQ(beats(ring, 20), 0U);
 }
 
 TEST_F(DrainTest, BehindACongestedDestinationARingHasOneSmallBatchAtATime) {

@@ -21,14 +21,19 @@ struct ReaderState {
   }
 };
 
-/// Lets the library know that its patience is being tried.
-GPULOG_INLINE void mark_waiting(abi::Header* header) {
+/// Lets the library know that its patience is being tried, and was `ago_ns` ago.
+GPULOG_INLINE void mark_waiting(abi::Header* header, u32 ago_ns = 0) {
   u64* marks = reinterpret_cast<u64*>(header) + abi::kPageBytes / 8;
-  store(marks + (short_clock_ns() >> abi::kWaitMarkShift) % abi::kWaitMarks, 1);
+  store(marks + ((short_clock_ns() - ago_ns) >> abi::kWaitMarkShift) % abi::kWaitMarks, 1);
 }
 
-/// `turn` counts the sleeps of one wait. A host thread sleeps ever longer, so that many leave the reader its core, but
-/// never through a whole mark.
-GPULOG_INLINE void sleep_for_reader(u32 gpu_ns, u32 turn) { pause(kOnGpu ? gpu_ns : 12'000U << smaller(turn, 6U)); }
+/// `turn` counts the sleeps of one wait. A host thread sleeps ever longer, up to 12 ms, since the wake-ups of a few
+/// hundred would otherwise take the cores from the reader that they wait for.
+GPULOG_INLINE void sleep_for_reader(abi::Header* header, u32 gpu_ns, u32 turn) {
+  if constexpr (kOnGpu) return pause(gpu_ns);
+  const u32 sleep_ns = 12'000U << smaller(turn < 6 ? turn : 6 + (turn - 6) / 4, 10U);
+  pause(sleep_ns);
+  for (u32 ago_ns = 0; ago_ns < sleep_ns; ago_ns += 1U << abi::kWaitMarkShift) mark_waiting(header, ago_ns);
+}
 
 }  // namespace gpulog::detail

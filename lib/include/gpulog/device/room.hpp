@@ -96,7 +96,7 @@ class Claim {
       if (fits() | (!has_room & reader.given_up())) return;
       if (!has_room & asks_host) mark_waiting(handle_.header);
       // NOLINTEND(readability-implicit-bool-conversion)
-      has_room ? spin() : sleep_for_reader(kPauseNs, turn++);
+      has_room ? spin() : sleep_for_reader(handle_.header, kPauseNs, turn++);
       attempt();
     } while (!fits());
   }

@@ -11,7 +11,7 @@ GPULOG_INLINE void wait_for_step(abi::StepControl& control, u64 step) {
     control.known_cursor = reader.cursor;
     if (step - reader.cursor < control.lap || reader.given_up()) return;
     mark_waiting(control.header);
-    sleep_for_reader(2000, turn);
+    sleep_for_reader(control.header, 2000, turn);
   }
 }
 

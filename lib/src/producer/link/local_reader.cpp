@@ -84,7 +84,8 @@ std::shared_ptr<Feed> LocalReader::read(const Segment& segment, bool meant_for_d
   } else {
     add_line_sinks(segment.view(), ring, meant_for_daemon || !file_.wanted.empty(), sinks);
   }
-  return drain_.add(Source::open(segment.view(), ring, options_), std::move(sinks), std::move(on_end));
+  return drain_.add(Source::open(segment.view(), ring, options_), std::move(sinks),
+                    drain_.heartbeat().take_on(segment.view()), std::move(on_end));
 }
 
 std::string LocalReader::describe(std::string (*view)(const JobSnapshot&)) const {

@@ -13,23 +13,36 @@ Clock::duration probe_interval_for(std::size_t feeds) {
 }  // namespace
 
 Drain::Drain(unsigned workers, std::function<Clock::time_point()> clock) : clock_{std::move(clock)} {
-  for (unsigned i = 0; i < workers; ++i) workers_.push_back(start_thread("gpulog-drain", [this] { work(); }));
+  if (workers == 0) return;
+  threads_.reserve(workers + 1);
+  try {
+    threads_.push_back(start_thread("gpulog-beat", [this, stopped = stopped_.get_future()] { keep_beating(stopped); }));
+    for (unsigned i = 0; i < workers; ++i) threads_.push_back(start_thread("gpulog-drain", [this] { work(); }));
+  } catch (...) {
+    stop();
+    throw;
+  }
+}
+
+void Drain::keep_beating(const std::future<void>& stopped) {
+  while (stopped.wait_for(Heartbeat::kEvery) == std::future_status::timeout) heartbeat_->beat();
 }
 
 void Drain::stop() {
   {
     const std::scoped_lock lock{mutex_};
-    stopping_ = true;
+    if (!std::exchange(stopping_, true)) stopped_.set_value();
   }
   watch_.notify_all();
   help_.notify_all();
-  for (std::thread& worker : std::exchange(workers_, {})) worker.join();
+  for (std::thread& thread : std::exchange(threads_, {})) thread.join();
   for (const auto& feed : *feeds_) feed->abandon();
 }
 
 std::shared_ptr<Feed> Drain::add(std::unique_ptr<Source> source, std::vector<std::unique_ptr<Sink>> sinks,
-                                 Feed::EndHandler on_end) {
-  auto feed = std::make_shared<Feed>(std::move(source), std::move(sinks), std::move(on_end), [this] { wake(); });
+                                 std::shared_ptr<Heartbeat::Duty> duty, Feed::EndHandler on_end) {
+  auto feed = std::make_shared<Feed>(std::move(source), std::move(sinks), std::move(duty), std::move(on_end),
+                                     [this] { wake(); });
   {
     const std::scoped_lock lock{mutex_};
     auto longer = std::make_shared<Feeds>(*feeds_);
@@ -76,7 +89,7 @@ Clock::time_point Drain::make_round(Batch& batch) {
     if (feed->due() <= now) feed->prefetch();
   }
   for (const auto& feed : *feeds) {
-    // Among hundreds of flooding rings, one round can outlast the writers' patience.
+    // Among hundreds of flooding rings, one round can take many seconds.
     if (feed->due() <= now && feed->pass(batch, round)) supervise(*feeds, now = clock_());
     if (feed->ended()) has_ended_feeds_ = true;
     next = std::min(next, feed->due());

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <condition_variable>
+#include <future>
 #include <thread>
 
 #include "reader/drain/feed.hpp"
@@ -11,7 +12,7 @@ namespace gpulog {
 /// One worker keeps watch over all feeds. The others sleep until there is a backlog.
 class Drain {
  public:
-  /// With no workers, the caller makes the rounds.
+  /// With no workers, the caller makes the rounds and the beats.
   explicit Drain(unsigned workers, std::function<Clock::time_point()> clock = Clock::now);
   Drain(const Drain&) = delete;
   Drain& operator=(const Drain&) = delete;
@@ -20,8 +21,11 @@ class Drain {
   /// Stops after the batches in hand, and drops the feeds. End them first to deliver the rest.
   void stop();
 
+  [[nodiscard]] Heartbeat& heartbeat() const { return *heartbeat_; }
+
+  /// `duty` is the heartbeat's for the source's segment.
   std::shared_ptr<Feed> add(std::unique_ptr<Source> source, std::vector<std::unique_ptr<Sink>> sinks,
-                            Feed::EndHandler on_end);
+                            std::shared_ptr<Heartbeat::Duty> duty, Feed::EndHandler on_end);
 
   /// Call after Feed::end or Feed::hurry.
   void wake();
@@ -37,6 +41,7 @@ class Drain {
   using Feeds = std::vector<std::shared_ptr<Feed>>;
 
   void work();
+  void keep_beating(const std::future<void>& stopped);
   std::shared_ptr<const Feeds> live_feeds();
   void supervise(const Feeds& feeds, Clock::time_point now);
 
@@ -52,7 +57,9 @@ class Drain {
   std::atomic<bool> has_ended_feeds_{false};
   std::atomic<Clock::time_point> last_sign_of_life_{clock_()};
   std::atomic<Clock::time_point> next_supervision_{};
-  std::vector<std::thread> workers_;
+  std::shared_ptr<Heartbeat> heartbeat_ = std::make_shared<Heartbeat>();
+  std::promise<void> stopped_;  ///< For the thread that beats, which must not wait for `mutex_`.
+  std::vector<std::thread> threads_;
 };
 
 }  // namespace gpulog

@@ -7,13 +7,13 @@ using namespace std::chrono_literals;
 
 constexpr Clock::duration kActiveInterval = 500us;
 constexpr Clock::duration kActiveFor = 2s;
-constexpr Clock::duration kOverdue = 100ms;
 
 }  // namespace
 
-Feed::Feed(std::unique_ptr<Source> source, std::vector<std::unique_ptr<Sink>> sinks, EndHandler on_end,
-           std::function<void()> wake)
-    : window_{std::make_shared<CommitWindow>(source->segment(), [this, wake = std::move(wake)] { hurry(), wake(); })},
+Feed::Feed(std::unique_ptr<Source> source, std::vector<std::unique_ptr<Sink>> sinks,
+           std::shared_ptr<Heartbeat::Duty> duty, EndHandler on_end, std::function<void()> wake)
+    : duty_{std::move(duty)},
+      window_{std::make_shared<CommitWindow>(source->segment(), [this, wake = std::move(wake)] { hurry(), wake(); })},
       source_{std::move(source)},
       annotator_{source_->sites()},
       sinks_{std::move(sinks)},
@@ -30,6 +30,7 @@ void Feed::end(Ending ending, std::function<LastState()> last_state) {
 
 void Feed::abandon() {
   if (window_) std::exchange(window_, nullptr)->abandon();
+  duty_.reset();
   sinks_.clear();
   source_.reset();
   on_end_ = {};
@@ -40,7 +41,12 @@ void Feed::abandon() {
 bool Feed::is_idle(const Round& round) {
   if (round.now >= idle_until_ || hurried_ || probe_.has_news()) return false;
   due_.store(next_multiple(round.now, round.probe_interval), std::memory_order_relaxed);
+  note_nothing_read();
   return true;
+}
+
+void Feed::note_nothing_read() {
+  if (window_->empty()) duty_->note_caught_up();
 }
 
 bool Feed::has_room(bool congested) {
@@ -96,9 +102,11 @@ bool Feed::pass(Batch& batch, const Round& round) {
     return false;
   }
   hurried_ = false;
+  duty_->attend();
   due_ = round.now + kActiveInterval;  // So that no other worker spins on the lock meanwhile.
   poll(batch, round.now, congested);
   if (batch.empty()) {
+    note_nothing_read();
     schedule(batch, round);
     return false;
   }
@@ -120,9 +128,8 @@ bool Feed::pass(Batch& batch, const Round& round) {
 void Feed::supervise(Clock::time_point now) {
   const std::unique_lock lock{polling_, std::try_to_lock};
   if (!lock || ended()) return;
-  const bool writing = !window_->empty();
-  if (writing || due() < now - kOverdue) source_->segment().beat();
-  if (!writing) return;
+  duty_->attend();
+  if (window_->empty()) return;
   for (const auto& sink : sinks_) sink->supervise(now);
 }
 

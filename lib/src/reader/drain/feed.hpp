@@ -2,6 +2,7 @@
 #pragma once
 
 #include "reader/drain/annotator.hpp"
+#include "reader/drain/heartbeat.hpp"
 #include "reader/drain/sink.hpp"
 #include "reader/sources/source.hpp"
 
@@ -27,8 +28,8 @@ class Feed {
   };
 
   /// `wake` is called, from any thread, when the feed has become due. Call `abandon` unless it has ended.
-  Feed(std::unique_ptr<Source> source, std::vector<std::unique_ptr<Sink>> sinks, EndHandler on_end,
-       std::function<void()> wake);
+  Feed(std::unique_ptr<Source> source, std::vector<std::unique_ptr<Sink>> sinks, std::shared_ptr<Heartbeat::Duty> duty,
+       EndHandler on_end, std::function<void()> wake);
 
   /// Delivers what has been written so far, and then ends. With `last_state`, a ring that was not closed gets a line
   /// that reports the producer's death; it is called after all other records have been consumed.
@@ -52,7 +53,7 @@ class Feed {
   /// Takes one batch through every sink, unless another thread is polling. Returns whether there was one.
   bool pass(Batch& batch, const Round& round);
 
-  /// Call a few times a second. It keeps writers waiting while their records are on their way or await their turn.
+  /// Call a few times a second. It keeps the heartbeat going, and lets sinks give up a destination.
   void supervise(Clock::time_point now);
 
  private:
@@ -64,6 +65,7 @@ class Feed {
   };
 
   bool is_idle(const Round& round);
+  void note_nothing_read();
   bool has_room(bool congested);
   void poll(Batch& batch, Clock::time_point now, bool congested);
   void schedule(const Batch& batch, const Round& round);
@@ -79,6 +81,7 @@ class Feed {
   Probe probe_;
   Clock::time_point idle_until_;  ///< An idle ring is polled in full only then, or when its probe has news.
 
+  std::shared_ptr<Heartbeat::Duty> duty_;
   std::shared_ptr<CommitWindow> window_;
   std::unique_ptr<Source> source_;
   Annotator annotator_;

@@ -37,7 +37,6 @@ class SegmentView {
   [[nodiscard]] u64* words(u64 offset) const { return reinterpret_cast<u64*>(mapping_.get() + offset); }
 
   /// Tells writers that wait for room to go on waiting.
-  void beat() const { __atomic_add_fetch(&header().progress.heartbeat, 1, __ATOMIC_RELAXED); }
 
   /// The slot that a ticket or any other position falls on.
   [[nodiscard]] u64* slot(u64 position) const { return slots_ + (position & slot_mask_) * (abi::kSlotBytes / 8); }
