@@ -99,10 +99,7 @@ def test_a_span_runs_from_the_first_entry_to_the_last_exit_of_its_launch(gpu, bl
     assert scrape.total("gpulog_records_lost_total") == 0
     for name in ["first", "second", "producer", "consumer", "loop", "phase_a", "phase_b", "late"]:
         inner, outer = (int(nanoseconds) / 1e9 for nanoseconds in producer.reported(name)[0].split())
-        count = scrape.one("gpulog_kernel_duration_seconds_count", kernel=name)
-        if graph and name.startswith("phase") and count > 20:
-            continue  # Another test took the GPU between two turns, which in a graph looks like a replay.
-        assert count == 20, name
+        assert scrape.one("gpulog_kernel_duration_seconds_count", kernel=name) == 20, name
         assert 0 < inner * 0.999999 <= scrape.one("gpulog_kernel_duration_seconds_sum", kernel=name) <= outer, name
 
 

@@ -53,6 +53,13 @@ def test_no_wait_hides_another(either):
     assert sorted(map(int, re.findall(r"\((\d+)\)", stall["message"]))) == list(range(1, 13))
 
 
+def test_one_lane_that_stays_in_the_last_of_many_waits_is_named_with_all_its_values(either):
+    daemon = either.daemon(QUICK)
+    either.producer("wait", straggler=True, pause="waiting").paused()
+    (stall,) = eventually(lambda: [line for line in daemon.lines(event="stalled") if "waits" in line["fields"]])
+    assert re.fullmatch(r"stalled: 1 [^;]* \(1099511627776 2.5 3 -4.25\)", stall["message"])
+
+
 def test_the_library_names_a_stall_when_there_is_no_daemon(either):
     producer = either.producer("wait", pause="waiting").paused()
     eventually(lambda: re.search(r"WARN .*\[stalled\].*\(flag 7\)", producer.err))

@@ -13,7 +13,7 @@ from support.processes import ROOT
 # Each form, and the most bytes of code that it may add.
 FORMS = {
     'GPULOG_COUNT("n", v > 0)': 2000,
-    'GPULOG_WAIT("{}", n)': 2500,
+    'GPULOG_WAIT("{}", n)': 2200,
     'GPULOG_OBSERVE("v", v)': 3000,
     'GPULOG_INFO("{} {} {} {}", i, v, n, 2 * v)': 5000,
     'if (v < 0) GPULOG_WARN("{} {}", i, v)': 5000,
@@ -33,11 +33,6 @@ FORMS = {
     'GPULOG_SPAN("s")': 6000,
 }
 PARAMETERS = "(float* y, int n, const char* text)"
-# The forms that may need more than the 32 registers of full occupancy, unless launch bounds forbid it.
-MORE_REGISTERS = {
-    'GPULOG_INFO("{} {}", v, "a literal with forty-two bytes of its text")': 43,
-    'GPULOG_INFO("{}", gpulog::array(y, n))': 35,
-}
 BODY = "unsigned i = blockIdx.x * 256 + threadIdx.x; float v = 2 * y[i]; SITE; y[i] = v;"
 SPECIALISED = f"""
   if (threadIdx.x < 128) {{ asm volatile("setmaxnreg.dec.sync.aligned.u32 24;"); {BODY} }}
@@ -81,13 +76,19 @@ def test_a_small_kernel_gets_no_stack_no_call_few_registers_and_little_code(tmp_
         form, most = [*FORMS.items(), ("", 0)][int(number)]
         added = sizes[f"k{number}"] - sizes[f"k{len(FORMS)}"]
         assert int(stack) == 0 and added <= most, (form, stack, added)
-        assert int(registers) <= MORE_REGISTERS.get(form, 32), form
+        assert int(registers) <= 32, form
     assert notices(printed) == []
 
 
 @pytest.mark.parametrize("options", [["-rdc=true"], ["-G"]], ids=str)
 def test_every_form_compiles_under_the_tightest_launch_bounds(tmp_path, options):
     assert notices(compile_forms(tmp_path, *options, bounds="__launch_bounds__(1024, 2)")) == []
+
+
+def test_no_form_asks_for_local_memory_in_a_loop(tmp_path):
+    """In a large kernel, ptxas would not get rid of it."""
+    compile_forms(tmp_path, "--keep", body=f"for (int turn = 0; turn < n; ++turn) {{ {BODY} __syncthreads(); }}")
+    assert ".local" not in (tmp_path / "t.ptx").read_text()
 
 
 def test_every_form_compiles_in_a_warp_group_with_24_registers(tmp_path):

@@ -69,6 +69,24 @@ struct Nested {
   GPULOG_HD void operator()(u32 /*id*/) const { nest<12>(flag); }
 };
 
+template <int kSites>
+GPULOG_HD void pass_waits() {
+  {
+    GPULOG_WAIT("passed");
+  }
+  if constexpr (kSites > 1) pass_waits<kSites - 1>();
+}
+
+/// After more sites than there are tables, all lanes but the second leave the last.
+struct Straggler {
+  const volatile u32* flag;
+  GPULOG_HD void operator()(u32 id) const {
+    pass_waits<gpulog::abi::kWaitTables + 8>();
+    GPULOG_WAIT("{} {} {} {}", u64{1} << 40, 2.5, u64{3}, -4.25);
+    if (id == 1) await(flag);
+  }
+};
+
 }  // namespace
 
 SCENARIO(spans) {
@@ -100,6 +118,7 @@ SCENARIO(wait) {
   volatile u32* flag = side.shared_word();
   ring.tick(side.stream());
   std::thread waiter{[&] {
+    if (options.on("straggler")) return side.run(32, Straggler{flag});
     options.on("nested") ? side.run(1, Nested{flag}) : side.run(options.word("threads", 2), AwaitFlag{flag});
   }};
   options.pause("waiting");

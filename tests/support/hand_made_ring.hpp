@@ -65,8 +65,7 @@ class HandMadeRing {
         encode_entry({kind, Level::kInfo, syntax, "test.cu", 1, "kernel", name, format.c_str(), Layout::Codes::kText});
     std::vector<detail::Quarter> quarters(entry.size() / sizeof(detail::Quarter));
     std::memcpy(quarters.data(), entry.data(), entry.size());
-    const auto site =
-        detail::SiteRef::of(quarters.data(), &states_[entry], static_cast<u32>(entry.size()), kind, Layout::kBytes);
+    const auto site = detail::SiteRef::of(quarters.data(), &states_[entry], static_cast<u32>(entry.size()), kind);
     using detail::Writers;
     const u32 tag = kind == abi::SiteKind::kCheck
                         ? write_record<Writers::kUrgent>(handle, site, fields(values...), detail::At{time_ns})

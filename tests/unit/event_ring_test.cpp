@@ -186,6 +186,13 @@ TEST_F(PatienceTest, IsRenewedByAHeartbeatAndByAPauseInTheWaiting) {
   EXPECT_TRUE(after(1, false));
 }
 
+TEST(EventRing, AWriterWhoseRenewalIsInterruptedForGoodMakesOthersDropAndNotHang) {
+  HandMadeRing ring;
+  ring.control().counters.room = join(0, ~0U);
+  EXPECT_FALSE(ring.write(kBraces, "from a signal handler"));
+  EXPECT_EQ(ring.at<u64>(ring.layout.totals)[abi::kDropped], 1U);
+}
+
 TEST(EventRing, AFullCatalogCountsTheRecordsThatItCannotDescribe) {
   HandMadeRing ring;
   ring.write(kBraces, "early");

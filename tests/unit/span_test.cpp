@@ -10,6 +10,7 @@ using namespace std::chrono_literals;
 using ::testing::ElementsAre;
 using ::testing::HasSubstr;
 using ::testing::IsEmpty;
+using ::testing::StartsWith;
 using ::testing::UnorderedElementsAre;
 
 class Spans : public ::testing::Test {
@@ -26,7 +27,8 @@ class Spans : public ::testing::Test {
     marked(launch, block, abi::entry_mark(kEpoch + start, launch), end, seen);
   }
   void marked(u32 launch, u32 block, u64 mark, u64 end, u64 seen = 0) {
-    ring.write_at(kEpoch + end, abi::Syntax::kBraces, "", mark, kEpoch + seen, launch, ~block);
+    const u64 lowest_block = abi::block_mark(block, static_cast<u32>(kEpoch + alive.value_or(end)));
+    ring.write_at(kEpoch + end, abi::Syntax::kBraces, "", mark, kEpoch + seen, lowest_block, launch, 0U);
   }
 
   /// Those of the pieces so far, and `later` those of the launches that have been quiet.
@@ -45,6 +47,7 @@ class Spans : public ::testing::Test {
 
   HandMadeRing ring;
   std::string lines;
+  std::optional<u64> alive;  ///< When the blocks began the loop around the span, if there is one.
 };
 
 TEST_F(Spans, ALaunchRunsFromItsFirstEntryToItsLastExitAcrossGaps) {
@@ -73,11 +76,36 @@ TEST_F(Spans, TheReplaysOfAGraphStayApartEvenWithALoopInEach) {
 }
 
 TEST_F(Spans, ALoopIsOneLaunchEvenIfAnotherProcessEmptiesTheCacheBetweenItsTurns) {
-  for (const u32 launch : {1U, 2U}) {
-    piece(launch, 0, 100, 200);
-    piece(launch, 0, 300, 400, launch == 1 ? 200 : 0);
-  }
-  EXPECT_THAT(durations(), ElementsAre(300, 300));
+  alive = 90;
+  for (const u64 turn : {100U, 300U, 500U}) piece(1, 0, turn, turn + 100, turn - 100);
+  EXPECT_THAT(durations(), ElementsAre(500));
+}
+
+TEST_F(Spans, ReplaysInDifferentStepsStayApartWhicheverBlocksReachTheSpan) {
+  u64 step = 0;
+  ring.handle.step = &step;
+  for (; step < 3; ++step) piece(1, static_cast<u32>(step), 1000 * step + 10, 1000 * step + 20, 1000 * step);
+  EXPECT_THAT(durations(), ElementsAre(10, 10, 10));
+}
+
+TEST_F(Spans, LaunchesThatAKilledReaderLeftOpenAreCountedOnceAndNotTimedByTheirTail) {
+  piece(1, 0, 100, 200);
+  piece(2, 0, 150, 250);
+  EXPECT_THAT(durations(0s), IsEmpty());
+  ring.attach();
+  piece(2, 1, 150, 900);
+  piece(3, 0, 1000, 1050);
+  EXPECT_THAT(durations(), ElementsAre(50));
+  EXPECT_THAT(lines, StartsWith("2 durations were not measured"));
+  EXPECT_EQ(lines.rfind(" durations"), 1U);
+}
+
+TEST_F(Spans, APieceWhoseEntryAnotherTookStartsNoReplay) {
+  piece(1, 0, 100, 200);
+  piece(1, 32, 1100, 1200, 200);
+  ring.write_at(kEpoch + 1210, abi::Syntax::kBraces, "", u64{0}, kEpoch + 1200, u64{0}, 1U, 0U);
+  piece(1, 0, 1150, 1300, 200);
+  EXPECT_THAT(durations(), ElementsAre(100, 200));
 }
 
 TEST_F(Spans, AMultiprocessorThatComesLateIsNoNewLaunch) {

@@ -39,20 +39,30 @@ GPULOG_HD constexpr u32 striped_index(u32 cell, u32 stripe) {
   return (cell / kCellsPerLine * kStripes + stripe) * kCellsPerLine + cell % kCellsPerLine;
 }
 
-/// A wait site's table has planes of these. In the first, `low` says how many lanes are inside, and above that how
-/// often any have entered, so that a new wait looks new. The further planes hold the block, and then the values.
-struct alignas(16) WaitPlace {
-  u64 low;
-  u64 high;
-};
-inline constexpr u32 kMostWaitPlanes = 4;  ///< Of one site. The first so many are for all sites that found no room.
-inline constexpr u32 kWaitPlanes = kMostWaitPlanes + 128;
+/// Wait sites take turns at kWaitTables, in the order in which they are first reached. A warp only ever stores to one,
+/// since reductions in the main loop of a matrix product cost it 8%.
+struct WaitTable {
+  struct alignas(16) Place {
+    u8 lanes[32];  ///< Zero outside the wait, and inside it some bits of the clock, so that a new wait looks new.
+    // What follows is of the warp's last entry.
+    u32 block_x;
+    u32 block_yz;
+    u16 site;
+    u16 entry;  ///< More such bits.
+    u32 first_value;
+  };
+  struct alignas(16) FurtherValues {
+    u32 words[kMaxWaitBytes / 4];
+  };
 
-GPULOG_HD constexpr u32 wait_planes_for(u32 value_bytes) { return 1 + (8 + value_bytes + 15) / 16; }
+  Place places[kWarpPlaces];
+  FurtherValues further[kWarpPlaces];
+};
+inline constexpr u32 kWaitTables = 32;
 
 struct alignas(32) SpanStripe {
   u64 first_entry;  ///< With the next, as in SpanPiece.
-  u32 inverted_block;
+  u64 lowest_block;
   u64 inside;  ///< How many threads are, and above that the sum of their launches.
 };
 using SpanTable = SpanStripe[kSpanStripes][kSpanSlots];
@@ -72,11 +82,9 @@ enum Pool : u8 { kCatalogPool, kCellPool, kWaitPool, kSpanPool, kPools };
 GPULOG_HD constexpr Pool pool_of(SiteKind kind) {
   return kind == SiteKind::kWait ? kWaitPool : kind == SiteKind::kSpan ? kSpanPool : kCellPool;
 }
-GPULOG_HD constexpr u32 share_of(SiteKind kind, u32 value_bytes) {
-  return kind == SiteKind::kWait ? wait_planes_for(value_bytes) : kind == SiteKind::kSpan ? 1 : cells_of(kind);
-}
+GPULOG_HD constexpr u32 share_of(SiteKind kind) { return pool_of(kind) == kCellPool ? cells_of(kind) : 1; }
 GPULOG_HD constexpr u32 size_of(Pool pool) {
-  return pool == kWaitPool ? kWaitPlanes : pool == kSpanPool ? kSpanTables : kEventCells;
+  return pool == kWaitPool ? kSiteWithoutRoom : pool == kSpanPool ? kSpanTables : kEventCells;
 }
 
 /// Quarters that only failed checks and asserts may use.
@@ -104,7 +112,7 @@ struct EventControl {
   SiteState run_time_sites[kRunTimeSites];
   TimerSlot timers[kTimerSlots];
   SpanTable spans[kSpanTables];
-  WaitPlace waits[kWaitPlanes][kWarpPlaces];
+  WaitTable waits[kWaitTables];  ///< Last.
 };
 
 /// What a site needs to find the ring. Each nvcc source file has one in constant memory; all zero means off.
@@ -144,7 +152,7 @@ GPULOG_HD inline Handle handle_for(EventControl* control, char* segment, const D
 
 GPULOG_HD constexpr EventCounters first_counters(const Description& description, u64* host_totals) {
   const auto room = static_cast<u32>(capacity_of(description) - kReservedQuarters);
-  return {join(room, room), kNoStep, host_totals, {0, kFixedTotals, kMostWaitPlanes, 1}, {0, kAlwaysWait}};
+  return {join(room, room), kNoStep, host_totals, {0, kFixedTotals, 1, 1}, {0, kAlwaysWait}};
 }
 
 GPULOG_HD constexpr u32 levels_from(Level lowest) { return kSessionOpen | (0x1fU << static_cast<u32>(lowest) & 0x1fU); }

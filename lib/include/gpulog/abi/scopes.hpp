@@ -31,17 +31,21 @@ inline constexpr u32 kSpanTagBits = 12;
 struct SpanPiece {
   u64 first_entry;  ///< The greatest entry_mark() since the last piece; zero if that piece has it; or kCrossedLaunches.
   /// The time of the newest piece, as the multiprocessor's constant cache has it. That is filled anew in each launch,
-  /// and nothing else tells the next replay of a graph, which has the same `launch`, from the next turn of a loop.
+  /// so it helps to tell the next replay of a graph, which has the same `launch`, from the next turn of a loop.
   u64 seen_ns;
+  u64 lowest_block;  ///< The greatest block_mark(), likewise.
   u32 launch;
-  u32 inverted_block;  ///< The complement of the lowest block that entered.
+  u32 unused;
 };
-inline constexpr char kSpanSignature[] = "QQII";
+inline constexpr char kSpanSignature[] = "QQQII";
 inline constexpr u64 kCrossedLaunches = ~0ULL;  ///< Another launch was in the same slot at the same time.
 
 /// Greatest for the earliest time, of which it keeps the low bits.
 GPULOG_HD constexpr u64 entry_mark(u64 time_ns, u32 launch) {
   return ~time_ns << kSpanTagBits | launch / kSpanSlots % (1U << kSpanTagBits);
 }
+
+/// Greatest for the lowest block. `alive_ns` is the low half of a time when that block was running already.
+GPULOG_HD constexpr u64 block_mark(u32 block, u32 alive_ns) { return ~join(alive_ns, block); }
 
 }  // namespace gpulog::abi

@@ -73,6 +73,8 @@ struct alignas(64) Progress {
   u64 non_finite_fields;  ///< How many NonFiniteField entries are in use.
   u64 diverted_reported;  ///< How much of Diversion::kept a daemon has reported.
   u64 unkept_reported;    ///< Likewise of Diversion::unkept.
+  u64 open_spans;         ///< Launches that have pieces before the cursor, and no duration yet.
+  u64 newest_span_ns;     ///< When the newest of those pieces ended, on the writers' clock.
 };
 
 /// When a field was first NaN or infinite, so that the ring's next reader does not take a later step for the first.

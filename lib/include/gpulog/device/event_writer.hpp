@@ -35,11 +35,20 @@ class GroupWriter {
     const u32 rank = kTogether ? count_of(lanes & earlier_lanes()) : 0;
     const u32 count = kTogether ? count_of(lanes) : 1;
     if (kTogether && !same_size) quarters_left_ = largest_over(lanes, quarters);
-    if (rank == 0) write_head(site, time, {0, count, quarters_left_});
+    abi::GroupShape shape{0, count, quarters_left_};
+    Leader leader;
+    if (rank == 0) leader = claim_room(site, shape);
     if constexpr (kTogether) tag_ = from_lane(lanes, tag_, first_of(lanes));
+    Quarter* head = as_base(reinterpret_cast<Quarter*>(handle_.quarters) + (tag_ / 2 & handle_.position_mask));
+    if (rank == 0 && tag_ != kDroppedTag) {
+      shape.site = leader.place.id();
+      store_quarter(head, join(tag_, shape.word()), leader.step);
+      store_quarter(head + 1, join(tag_, block_x()), time.ns());
+      store_quarter(head + 2, join(tag_, block_yz()), join(leader.dropped, extent()));
+    }
     lanes_ = lanes;
     stride_ = count;
-    next_ = head() + (abi::kHeadQuarters + rank);
+    next_ = as_base(head + rank) + abi::kHeadQuarters;
   }
 
   [[nodiscard]] GPULOG_INLINE u32 tag() const { return tag_; }
@@ -59,33 +68,32 @@ class GroupWriter {
   }
 
  private:
-  template <class Site, class Time>
-  GPULOG_INLINE void write_head(const Site& site, Time time, abi::GroupShape shape) {
+  /// What the first lane loads for the head.
+  struct Leader {
+    u64 step = 0;
+    u32 dropped = 0;
+    Place place{0};
+  };
+
+  template <class Site>
+  GPULOG_INLINE Leader claim_room(const Site& site, abi::GroupShape shape) {
     // The claim's atomic and these three loads are all in flight at once.
     abi::EventControl* control = per_lane(handle_.control);
+    u64* dropped = total_at(control, abi::kDropped, 0);
     Claim claim{handle_, control, shape.size()};
-    u64 step = load(handle_.step);
-    u64 dropped = load(total_at(control, abi::kDropped, 0));
+    Leader leader{load(handle_.step), static_cast<u32>(load(dropped))};
     auto lookup = look_up(site);
     // All that is rare lies behind one branch, since each jump over it misses the instruction cache.
     if (GPULOG_UNLIKELY(!(claim.fits() & lookup.is_known(handle_)))) {
       claim.insist(kWriters == Writers::kUrgent);
-      if (!claim.fits()) return add(total_at(control, abi::kDropped, 0), shape.lanes);
-      // Loading them again frees their registers meanwhile.
-      lookup = look_up(site);
+      lookup = look_up(site);  // Loading these again frees their registers meanwhile.
       lookup.resolve(handle_);
-      step = load(handle_.step);
-      dropped = load(total_at(control, abi::kDropped, 0));
+      leader = {load(handle_.step), static_cast<u32>(load(dropped))};
+      if (!claim.fits()) add(dropped, shape.lanes);
     }
-    tag_ = abi::tag_of(claim.position());
-    shape.site = lookup.place().id();
-    store_quarter(head(), join(tag_, shape.word()), step);
-    store_quarter(head() + 1, join(tag_, block_x()), time.ns());
-    store_quarter(head() + 2, join(tag_, block_yz()), join(static_cast<u32>(dropped), extent()));
-  }
-
-  [[nodiscard]] GPULOG_INLINE Quarter* head() const {
-    return as_base(reinterpret_cast<Quarter*>(handle_.quarters) + (tag_ / 2 & handle_.position_mask));
+    tag_ = claim.fits() ? abi::tag_of(claim.position()) : kDroppedTag;
+    leader.place = lookup.place();
+    return leader;
   }
 
   const abi::Handle& handle_;
@@ -139,8 +147,11 @@ GPULOG_INLINE u32 write_record(const abi::Handle& handle, const Site& site, cons
   GroupWriter<kWriters> group{handle, site, time, kQuarters + payload.run_quarters, Payload::kRuns == 0};
   if (group.tag() == kDroppedTag) return kDroppedTag;
   GPULOG_UNROLL
-  for (u32 i = 0; i < 3 * kQuarters; i += 3)
+  for (u32 i = 0; i < 3 * kQuarters; i += 3) {
+    if (kQuarters > 4 && i != 0 && i % 6 == 0)
+      group.await_other_lanes();  // Or ptxas lays out all quarters first, in four registers each.
     group.put(i == 0 ? thread_xyz() : payload.words[i], payload.words[i + 1], payload.words[i + 2]);
+  }
   if constexpr (Payload::kRuns != 0) {
     RunWriter<GroupWriter<kWriters>> runs{group, payload.run_bytes, Payload::kRuns};
     for_each_value(values, runs);

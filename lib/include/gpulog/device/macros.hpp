@@ -65,14 +65,13 @@
 
 /// GPULOG_WAIT(format, values...) marks the rest of the scope as a place where the warp may block. It logs nothing
 /// unless the scope stays open for seconds.
-#define GPULOG_WAIT(...)                                                                 \
-  ::gpulog::detail::WaitScope GPULOG_OWN_(gpulog_wait_);                                 \
-  do {                                                                                   \
-    GPULOG_SITE_(kWait, ::gpulog::Level::kWarn, kBraces, "", __VA_ARGS__);               \
-    if constexpr (GPULOG_MIN_LEVEL < GPULOG_LEVEL_OFF) {                                 \
-      if (auto gpulog_site_ = GpulogSite_::steady(GPULOG_HANDLE_); gpulog_site_.is_on()) \
-        GPULOG_OWN_(gpulog_wait_).open(gpulog_site_, GPULOG_LOWER_(__VA_ARGS__));        \
-    }                                                                                    \
+#define GPULOG_WAIT(...)                                                                               \
+  ::gpulog::detail::WaitScope GPULOG_OWN_(gpulog_wait_);                                               \
+  do {                                                                                                 \
+    GPULOG_SITE_(kWait, ::gpulog::Level::kWarn, kBraces, "", __VA_ARGS__);                             \
+    if constexpr (GPULOG_MIN_LEVEL < GPULOG_LEVEL_OFF) {                                               \
+      GPULOG_OWN_(gpulog_wait_).open(GpulogSite_::steady(GPULOG_HANDLE_), GPULOG_LOWER_(__VA_ARGS__)); \
+    }                                                                                                  \
   } while (false)
 
 // What follows is not for direct use.

@@ -15,15 +15,13 @@ GPULOG_INLINE u32 word_of(Bits bits, [[maybe_unused]] u32 word) {
   }
 }
 
-/// A record's values, after `kStart` bytes that are left zero, and how many elements of each run fit the record.
-template <class Values, u32 kStart>
-class Packed {
- public:
-  static constexpr u32 kBytes = Layout<Values>::kBytes;
-  static constexpr u32 kRuns = Layout<Values>::kRuns;
-  static_assert(kBytes <= abi::kMaxEventBytes, "gpulog: a record holds at most 1 KiB of values");
-
-  GPULOG_INLINE explicit Packed(const Values& values) { for_each_value(values, *this); }
+/// Visits values for Packed. Its counts are kept apart from the words, or the compiler may put all in local memory.
+template <class To>
+struct Packer {
+  To& to;
+  u32 at;
+  u32 bytes_left;
+  u32 runs = 0;
 
   template <char kCode, class Bits>
   GPULOG_INLINE void operator()(const Scalar<kCode, Bits>& value) {
@@ -42,29 +40,39 @@ class Packed {
     constexpr u64 kTooMany = abi::kMaxEventBytes + 1;
     const auto columns = static_cast<u32>(smaller(run.columns, kTooMany));
     const u32 wanted = static_cast<u32>(smaller(run.rows, kTooMany)) * columns;
-    const u32 count = smaller(wanted, bytes_left_ / Layout<Element>::kBytes);
+    const u32 count = smaller(wanted, bytes_left / Layout<Element>::kBytes);
     add(count < wanted ? count | abi::kRunCut : count, 2);
     if constexpr (kDimensions == 2) add(columns, 2);
-    bytes_left_ -= count * Layout<Element>::kBytes;
-    run_quarters += abi::quarters_for(count * Layout<Element>::kBytes);
-    run_bytes[runs_++] = count * Layout<Element>::kBytes;
+    bytes_left -= count * Layout<Element>::kBytes;
+    to.run_quarters += abi::quarters_for(count * Layout<Element>::kBytes);
+    to.run_bytes[runs++] = count * Layout<Element>::kBytes;
   }
 
-  u32 words[(kStart + kBytes) / 4 + 4] = {};  ///< With zeros to the end of a quarter.
+  // Once inlined, `at` is a constant at each call, so the words never leave the registers.
+  GPULOG_INLINE void add(u32 bits, u32 bytes) {
+    to.words[at / 4] |= bits << at % 4 * 8;
+    if (at % 4 + bytes > 4) to.words[at / 4 + 1] |= bits >> (32 - at % 4 * 8);
+    at += bytes;
+  }
+};
+
+/// A record's values, after `kStart` bytes that are left zero, and how many elements of each run fit the record.
+template <class Values, u32 kStart>
+struct Packed {
+  static constexpr u32 kBytes = Layout<Values>::kBytes;
+  static constexpr u32 kRuns = Layout<Values>::kRuns;
+  static_assert(kBytes <= abi::kMaxEventBytes, "gpulog: a record holds at most 1 KiB of values");
+
+  // NOLINTNEXTLINE(cppcoreguidelines-pro-type-member-init): its first line does.
+  GPULOG_INLINE explicit Packed(const Values& values) {
+    __builtin_memset(words, 0, sizeof words);  // Under -rdc, a long `= {}` is loaded from global memory.
+    Packer<Packed> packer{*this, kStart, abi::kMaxEventBytes - kBytes};
+    for_each_value(values, packer);
+  }
+
+  u32 words[(kStart + kBytes) / 4 + 4];  ///< With zeros to the end of a quarter.
   u32 run_bytes[kRuns + 1] = {};
   u32 run_quarters = 0;
-
- private:
-  // Once inlined, `at_` is a constant at each call, so the words never leave the registers.
-  GPULOG_INLINE void add(u32 bits, u32 bytes) {
-    words[at_ / 4] |= bits << at_ % 4 * 8;
-    if (at_ % 4 + bytes > 4) words[at_ / 4 + 1] |= bits >> (32 - at_ % 4 * 8);
-    at_ += bytes;
-  }
-
-  u32 at_ = kStart;
-  u32 runs_ = 0;
-  u32 bytes_left_ = abi::kMaxEventBytes - kBytes;
 };
 
 /// Steps through a run's elements, row by row.

@@ -27,6 +27,10 @@ GPULOG_INLINE void mark_waiting(abi::Header* header, u32 ago_ns = 0) {
   store(marks + ((short_clock_ns() - ago_ns) >> abi::kWaitMarkShift) % abi::kWaitMarks, 1);
 }
 
+/// After so many sleeps, which take a second or so, a host thread stops waiting for another writer. It may be in a
+/// signal handler that has interrupted that one.
+inline constexpr u32 kMostHostTurns = 80;
+
 /// `turn` counts the sleeps of one wait. A host thread sleeps ever longer, up to 12 ms, since the wake-ups of a few
 /// hundred would otherwise take the cores from the reader that they wait for.
 GPULOG_INLINE void sleep_for_reader(abi::Header* header, u32 gpu_ns, u32 turn) {

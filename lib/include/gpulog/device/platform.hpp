@@ -77,6 +77,7 @@ GPULOG_SPECIAL_(lane, "laneid")
 GPULOG_SPECIAL_(earlier_lanes, "lanemask_lt")
 GPULOG_SPECIAL_(multiprocessor, "smid")
 GPULOG_SPECIAL_(warp_slot, "warpid")
+GPULOG_SPECIAL_(fast_clock, "clock")
 GPULOG_SPECIAL_(short_clock_ns, "globaltimer_lo")
 GPULOG_SPECIAL_(thread_x, "tid.x")
 GPULOG_SPECIAL_(thread_y, "tid.y")
@@ -91,11 +92,13 @@ struct Seat {
   GPULOG_INLINE Seat() {
     asm("mov.u32 %0, %%lanemask_lt;" : "=r"(earlier_lanes));
     asm("mov.u32 %0, %%smid;" : "=r"(multiprocessor));
+    asm("mov.u32 %0, %%laneid;" : "=r"(lane));
     u32 warp;
     asm("mov.u32 %0, %%warpid;" : "=r"(warp));
     warp_place = smaller(multiprocessor * 64 + warp, abi::kWarpPlaces - 1);
   }
   u32 earlier_lanes;
+  u32 lane;
   u32 multiprocessor;
   u32 warp_place;
   u64 block = join(blockIdx.x, blockIdx.y | blockIdx.z << 16);
@@ -164,7 +167,6 @@ GPULOG_ATOMIC_(fetch_or, u64, "or.b64", "l")
 GPULOG_ATOMIC_(exchange, u32, "exch.b32", "r")
 GPULOG_REDUCTION_(add, u64, "add.u64", "l")
 GPULOG_REDUCTION_(raise_to, u64, "max.u64", "l")
-GPULOG_REDUCTION_(raise_to, u32, "max.u32", "r")
 #undef GPULOG_ATOMIC_
 #undef GPULOG_REDUCTION_
 
@@ -177,9 +179,16 @@ GPULOG_INLINE void add_if(bool wanted, double* word, double value) {
   asm volatile("{.reg .pred p; setp.ne.u32 p, %2, 0; @p red.relaxed.gpu.global.add.f64 [%0], %1;}" ::"l"(word),
                "d"(value), "r"(u32{wanted}));
 }
-GPULOG_INLINE void store_if(bool wanted, Quarter* to, const u32* words) {
+GPULOG_INLINE void store_if(bool wanted, void* to, const u32* words) {
   asm volatile("{.reg .pred p; setp.ne.u32 p, %5, 0; @p st.global.v4.u32 [%0], {%1, %2, %3, %4};}" ::"l"(to),
                "r"(words[0]), "r"(words[1]), "r"(words[2]), "r"(words[3]), "r"(u32{wanted}));
+}
+
+/// Returns zero, since a load would hold the warp up. A host thread gets what was there.
+GPULOG_INLINE u32 replace_if(bool wanted, u8* byte, u32 value) {
+  asm volatile("{.reg .pred p; setp.ne.u32 p, %2, 0; @p st.global.u8 [%0], %1;}" ::"l"(byte), "r"(value),
+               "r"(u32{wanted}));
+  return 0;
 }
 
 GPULOG_INLINE void fence() { asm volatile("fence.acq_rel.gpu;" ::: "memory"); }
@@ -188,6 +197,12 @@ GPULOG_INLINE void fence_to_host() { asm volatile("fence.acq_rel.sys;" ::: "memo
 GPULOG_INLINE u64 clock_ns() {
   u64 time;
   asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(time));
+  return time;
+}
+/// Not volatile, so that the compiler reads it once, before all the loops that it can see around the caller.
+GPULOG_INLINE u32 earliest_short_clock_ns() {
+  u32 time;
+  asm("mov.u32 %0, %%globaltimer_lo;" : "=r"(time));
   return time;
 }
 /// Splits the warp.
@@ -296,6 +311,9 @@ GPULOG_INLINE void raise_to(u64* word, u64 value) {
        seen < value && !__atomic_compare_exchange_n(word, &seen, value, true, __ATOMIC_ACQ_REL, __ATOMIC_ACQUIRE);) {
   }
 }
+GPULOG_INLINE u32 replace_if(bool wanted, u8* byte, u32 value) {
+  return wanted ? __atomic_exchange_n(byte, static_cast<u8>(value), __ATOMIC_ACQ_REL) : 0;
+}
 // NOLINTEND(readability-non-const-parameter)
 
 /// A reader loads `low` first, so it sees a `high` that is at least as new.
@@ -304,7 +322,7 @@ GPULOG_INLINE void store_quarter(void* to, u64 low, u64 high) {
   store(static_cast<u64*>(to), low);
 }
 
-GPULOG_INLINE void store_if(bool wanted, Quarter* to, const u32* words) {
+GPULOG_INLINE void store_if(bool wanted, void* to, const u32* words) {
   if (wanted) store_quarter(to, join(words[0], words[1]), join(words[2], words[3]));
 }
 
@@ -313,6 +331,7 @@ GPULOG_INLINE void fence_to_host() {}
 
 GPULOG_INLINE u64 clock_ns() { return gpulog_host_clock_ns(); }
 GPULOG_INLINE u32 short_clock_ns() { return static_cast<u32>(clock_ns()); }
+GPULOG_INLINE u32 fast_clock() { return short_clock_ns(); }
 GPULOG_INLINE void pause(u32 about_ns = 100'000) { gpulog_host_pause(about_ns); }
 GPULOG_INLINE void spin() { pause(1000); }
 GPULOG_INLINE void trap() { __builtin_abort(); }
@@ -341,6 +360,7 @@ GPULOG_INLINE u32 extent() { return 0; }
 
 struct Seat {
   u32 earlier_lanes = 0;
+  u32 lane = gpulog_host_thread_id() / abi::kWarpPlaces % 32;
   u32 multiprocessor = 0;
   u32 warp_place = gpulog_host_thread_id() % abi::kWarpPlaces;
   u64 block = gpulog_host_thread_id();

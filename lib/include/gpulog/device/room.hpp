@@ -83,10 +83,12 @@ class Claim {
   GPULOG_INLINE void wait(bool urgent) {
     constexpr u32 kPauseNs = 200'000;  // Thousands of warps may be waiting, and all try the same word.
     u32 turn = 0;
+    u32 spins = 0;
     GPULOG_NO_UNROLL
     do {
       const bool asks_host = must_renew() || !kOnGpu;
-      const auto reader = ReaderState::at(asks_host ? &handle_.header->progress.cursor : counters_->reader_seen);
+      const auto reader =
+          asks_host ? ReaderState::at(&handle_.header->progress) : ReaderState::at(counters_->reader_seen);
       const int free = free_at(reader.cursor);
       const bool has_room = free - size_ >= (urgent              ? -int{abi::kReservedQuarters}
                                              : reader.given_up() ? low_water()
@@ -96,7 +98,8 @@ class Claim {
       if (fits() | (!has_room & reader.given_up())) return;
       if (!has_room & asks_host) mark_waiting(handle_.header);
       // NOLINTEND(readability-implicit-bool-conversion)
-      has_room ? spin() : sleep_for_reader(handle_.header, kPauseNs, turn++);
+      if (!kOnGpu && has_room && turn > kMostHostTurns && reader.given_up()) return;
+      has_room && (kOnGpu || ++spins < kMostHostTurns) ? spin() : sleep_for_reader(handle_.header, kPauseNs, turn++);
       attempt();
     } while (!fits());
   }

@@ -17,10 +17,11 @@ inline constexpr abi::SiteKind kSpanKind = abi::SiteKind::kSpan;
 /// costs no register when it is asked for again.
 template <class Declared, class Module>
 class Span {
-  using Piece = Fields<Scalar<'Q', u64>, Scalar<'Q', u64>, Scalar<'I', u32>, Scalar<'I', u32>>;
+  using Piece = Fields<Scalar<'Q', u64>, Scalar<'Q', u64>, Scalar<'Q', u64>, Scalar<'I', u32>, Scalar<'I', u32>>;
 
  public:
   GPULOG_INLINE Span() {
+    const u32 alive_ns = earliest_short_clock_ns();
     const abi::Handle& handle = Module::handle();
     if ((handle.levels & abi::kSessionOpen) == 0) return;
     place_ = Lookup{StaticSite<Declared, Piece>::ref()}.resolve(handle);
@@ -32,7 +33,7 @@ class Span {
     if (!leads(lanes)) return;
     add(&stripe().inside, share_of(lanes));
     raise_to(&stripe().first_entry, abi::entry_mark(clock_ns(), launch_id()));
-    raise_to(&stripe().inverted_block, ~block);
+    raise_to(&stripe().lowest_block, abi::block_mark(block, alive_ns));
   }
   Span(const Span&) = delete;
   Span& operator=(const Span&) = delete;
@@ -49,8 +50,8 @@ class Span {
     const abi::Handle& handle = Module::handle();
     const Quarter entered = load(reinterpret_cast<const Quarter*>(&stripe()));
     if (!crossed) store_quarter(&stripe(), 0, 0);
-    const Piece piece = fields(crossed ? u64{abi::kCrossedLaunches} : entered.low, handle.newest_piece_ns, launch_id(),
-                               static_cast<u32>(entered.high));
+    const Piece piece = fields(crossed ? u64{abi::kCrossedLaunches} : entered.low, handle.newest_piece_ns, entered.high,
+                               launch_id(), 0U);
     raise_to(writable(handle, &handle.newest_piece_ns), end_ns);
     write_record<Writers::kLane>(handle, place_, piece, At{end_ns});
   }
@@ -91,7 +92,7 @@ class Span {
 
 #endif
 
-/// Keeps the calling lanes in their site's own table for as long as it lives.
+/// Keeps the calling lanes in their site's table for as long as it lives.
 class WaitScope {
  public:
   WaitScope() = default;
@@ -99,33 +100,40 @@ class WaitScope {
   WaitScope& operator=(const WaitScope&) = delete;
 
   template <class Values>
-  GPULOG_INLINE void open(const SteadySite& site, const Values& values) {
+  GPULOG_INLINE void open(SteadySite site, const Values& values) {
     static_assert(Layout<Values>::kRuns == 0 && Layout<Values>::kBytes <= abi::kMaxWaitBytes,
                   "gpulog: a wait holds up to 32 bytes of values, and no strings");
-    const auto all = concatenate(fields(site.seat.block), values);
-    const Packed<decltype(concatenate(fields(u64{}), values)), 0> payload{all};
-    const u32 lanes = active_lanes();
-    earlier_lanes_ = site.seat.earlier_lanes;
-    place_ =
-        reinterpret_cast<Quarter*>(site.control()->waits) + (site.cell() * abi::kWarpPlaces + site.seat.warp_place);
+    if (!kOnGpu && !site.is_open()) return;
+    // Worked out before the branch, so that the compiler can move it out of a loop.
+    abi::WaitTable::Place* place = &table_of(site).places[site.seat.warp_place];
+    if (site.renew()) place = &table_of(site).places[site.seat.warp_place];
+    const u32 now = fast_clock();
+    using Note = Packed<decltype(concatenate(fields(u64{}, u32{}), values)), 0>;
+    const Note note{concatenate(fields(site.seat.block, site.id() | now << 16), values)};
+    is_open_ = site.is_open();
+    const bool writes = is_open_ & site.leads(active_lanes());
+    store_if(writes, &place->block_x, note.words);
     GPULOG_UNROLL
-    for (u32 plane = 1; plane < abi::wait_planes_for(Layout<Values>::kBytes); ++plane)
-      store_if(site.leads(lanes), place_ + plane * abi::kWarpPlaces, payload.words + 4 * (plane - 1));
-    add_if(site.leads(lanes), &place_->low, join(count_of(lanes), 1));
+    for (u32 word = 4; 4 * word < Note::kBytes; word += 4)
+      store_if(writes, &table_of(site).further[site.seat.warp_place].words[word - 4], note.words + word);
+    lane_ = &place->lanes[site.seat.lane];
+    before_ = replace_if(is_open_, lane_, now >> 16 | 0x80);
   }
 
   /// Lanes may leave at different times, so each takes away only itself.
-  GPULOG_INLINE ~WaitScope() {
-    if (earlier_lanes_ == kClosed) return;
-    const u32 lanes = active_lanes();
-    add_if(leads(lanes, earlier_lanes_), reinterpret_cast<u64*>(place_), 0 - u64{count_of(lanes)});
-  }
+  GPULOG_INLINE ~WaitScope() { replace_if(is_open_, lane_, before_); }
 
  private:
-  static constexpr u32 kClosed = ~0U;
+  GPULOG_INLINE static abi::WaitTable& table_of(const SteadySite& site) {
+    // As a number, since the pointer is null while no session is open.
+    constexpr u64 kFirst = sizeof(abi::EventControl) - sizeof(abi::EventControl::waits);
+    return *bit_cast<abi::WaitTable*>(bit_cast<u64>(site.handle.control) + kFirst +
+                                      site.cell() % abi::kWaitTables * sizeof(abi::WaitTable));
+  }
 
-  Quarter* place_ = nullptr;
-  u32 earlier_lanes_ = kClosed;
+  u8* lane_ = nullptr;
+  u32 before_ = 0;
+  bool is_open_ = false;
 };
 
 }  // namespace gpulog::detail

@@ -2,7 +2,7 @@
 // catalog.
 #pragma once
 
-#include "gpulog/device/platform.hpp"
+#include "gpulog/device/patience.hpp"
 
 namespace gpulog::detail {
 
@@ -15,9 +15,9 @@ struct SiteRef {
   abi::Pool pool;
 
   GPULOG_HD static constexpr SiteRef of(const Quarter* entry, abi::SiteState* state, u32 entry_bytes,
-                                        abi::SiteKind kind, u32 value_bytes) {
-    return {entry, state, static_cast<u16>(entry_bytes / abi::kCatalogUnit),
-            static_cast<u16>(abi::share_of(kind, value_bytes)), abi::pool_of(kind)};
+                                        abi::SiteKind kind) {
+    return {entry, state, static_cast<u16>(entry_bytes / abi::kCatalogUnit), static_cast<u16>(abi::share_of(kind)),
+            abi::pool_of(kind)};
   }
 };
 
@@ -41,6 +41,7 @@ GPULOG_INLINE u64 describe(const abi::Handle& handle, const SiteRef& site) {
   if (cell > abi::size_of(site.pool) - site.share || !has_room) cell = 0;
   int left = !is_first ? -1 : has_room ? 2 * site.units : 0;  // Quarters to copy. At zero the place is published.
   u64 described = 0;
+  u32 turn = 0;
   GPULOG_NO_UNROLL
   do {
     if (left == 0)
@@ -51,7 +52,10 @@ GPULOG_INLINE u64 describe(const abi::Handle& handle, const SiteRef& site) {
       store_quarter(reinterpret_cast<Quarter*>(handle.catalog) + (2 * id + static_cast<u32>(left)),
                     quarter.low | (left == 0 ? cell << 16 : 0), quarter.high);
     }
-    if (!is_first) spin();
+    if (!kOnGpu && !is_first) {
+      if (++turn > kMostHostTurns) return abi::kSiteWithoutRoom;
+      pause(10'000 * turn * turn);
+    }
     fence_to_host();
     described = load_cached(&site.state->described);
   } while (static_cast<u32>(described >> 32) < handle.stamp);
@@ -99,21 +103,25 @@ class SteadySite {
   GPULOG_INLINE SteadySite(const abi::Handle& ring, const SiteRef& site, const u64* mirror)
       : handle{ring}, site_{site}, mirror_{mirror}, lookup_{site, kOnGpu ? *mirror : load(mirror)} {}
 
+  [[nodiscard]] GPULOG_INLINE bool is_open() const { return (handle.levels & abi::kSessionOpen) != 0; }
+
+  /// Returns whether the mirror was out of date in an open session, and the place has therefore changed.
+  GPULOG_INLINE bool renew() {
+    if (!GPULOG_UNLIKELY(is_open() & !lookup_.is_known(handle))) return false;
+    find_place();
+    return true;
+  }
+
   GPULOG_INLINE bool is_on() {
-    const bool is_open = (handle.levels & abi::kSessionOpen) != 0;
     // One test of both, so that it is made while the kernel's own loads are in flight.
-    if (GPULOG_UNLIKELY(!(is_open & lookup_.is_known(handle)))) {
-      if (!is_open) return false;
-      lookup_ = Lookup{site_};
-      if (lookup_.is_known(handle)) return true;
-      [[maybe_unused]] const Place place = lookup_.resolve(handle);
-#ifdef __CUDA_ARCH__
-      store(writable(handle, mirror_), join(place.bits, handle.stamp));
-#endif
+    if (GPULOG_UNLIKELY(!(is_open() & lookup_.is_known(handle)))) {
+      if (!is_open()) return false;
+      find_place();
     }
     return true;
   }
 
+  [[nodiscard]] GPULOG_INLINE u32 id() const { return lookup_.place().id(); }
   [[nodiscard]] GPULOG_INLINE u32 cell() const { return lookup_.place().cell(); }
   [[nodiscard]] GPULOG_INLINE abi::EventControl* control() const {
     return per_lane(handle.control, seat.earlier_lanes);
@@ -129,6 +137,15 @@ class SteadySite {
   const Seat seat;
 
  private:
+  GPULOG_INLINE void find_place() {
+    lookup_ = Lookup{site_};
+    if (lookup_.is_known(handle)) return;
+    [[maybe_unused]] const Place place = lookup_.resolve(handle);
+#ifdef __CUDA_ARCH__
+    store(writable(handle, mirror_), join(place.bits, handle.stamp));
+#endif
+  }
+
   SiteRef site_;
   [[maybe_unused]] const u64* mirror_;
   Lookup lookup_;

@@ -101,7 +101,7 @@ struct StaticSite {
 
   GPULOG_INLINE static SiteRef ref() {
     static constexpr EntryBytes<kBytes> kEncoded = encoded();
-    constexpr SiteRef kSizes = SiteRef::of(nullptr, nullptr, kBytes, entry().kind, Layout<Values>::kBytes);
+    constexpr SiteRef kSizes = SiteRef::of(nullptr, nullptr, kBytes, entry().kind);
     SiteRef ref = kSizes;
     ref.entry = reinterpret_cast<const Quarter*>(&kEncoded);
     ref.state = state_of<decltype(key())>();

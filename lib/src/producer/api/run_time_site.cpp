@@ -36,7 +36,7 @@ detail::SiteRef RunTimeSite::in(const abi::Handle& handle, Gpu* gpu) const {
     }
     entry = std::bit_cast<const detail::Quarter*>(copy);
   }
-  return detail::SiteRef::of(entry, &handle.control->run_time_sites[number_], bytes, kind_, 0);
+  return detail::SiteRef::of(entry, &handle.control->run_time_sites[number_], bytes, kind_);
 }
 
 void write_from_host(const abi::Handle& handle, const RunTimeSite& site, const Site& parsed, std::string_view bytes) {

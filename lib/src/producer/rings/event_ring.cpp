@@ -1,10 +1,9 @@
 #include "producer/rings/event_ring.hpp"
 
+#include <bitset>
 #include <cstring>
 
 #include "gpulog/device/room.hpp"
-#include "reader/decode/site.hpp"
-#include "sinks/output/notice.hpp"
 
 namespace gpulog {
 namespace {
@@ -50,16 +49,13 @@ std::vector<T> EventRing::fetch(const T* from, std::size_t count) const {
 
 void EventRing::find_owners() {
   for (std::string entry; !(entry = segment_->view().catalog_entry(catalog_read_)).empty();) {
-    const auto id = static_cast<u32>(std::exchange(catalog_read_, catalog_read_ + entry.size()) / abi::kCatalogUnit);
+    catalog_read_ += entry.size();
     abi::EntryHeader header{};
     std::memcpy(&header, entry.data(), sizeof header);
     const auto kind = abi::SiteKind{header.kind};
-    const u32 value_bytes = kind == abi::SiteKind::kWait ? parse_entry(entry).value_bytes : 0;
     // The reader's process can write the catalog too.
-    const bool has_share = header.cell != 0 && header.cell + abi::share_of(kind, value_bytes) <= size_of(pool_of(kind));
-    if (has_share) owners_.push_back({id, kind, header.cell, value_bytes});
-    if (!has_share && kind == abi::SiteKind::kWait && !std::exchange(has_told_of_waits_, true))
-      notice("there are too many GPULOG_WAIT sites; those that are first reached from now on will not be reported");
+    if (header.cell != 0 && header.cell + abi::share_of(kind) <= size_of(pool_of(kind)))
+      owners_.push_back({kind, header.cell});
   }
 }
 
@@ -70,26 +66,29 @@ void EventRing::fetch_waits() {
   u64* published = segment_->view().words(segment_->view().layout().waits);
   u64 count = 0;
   decltype(sightings_) sightings;
+  std::bitset<abi::kWaitTables> in_use;
   for (const Owner& site : owners_) {
-    if (site.kind != abi::SiteKind::kWait) continue;
-    const std::vector<abi::WaitPlace> places = fetch(control_->waits[site.cell], abi::kWarpPlaces);
-    std::vector<abi::WaitPlace> values;
+    if (site.kind == abi::SiteKind::kWait) in_use.set(site.cell % abi::kWaitTables);
+  }
+  for (u32 table = 0; table < abi::kWaitTables; ++table) {
+    if (!in_use[table]) continue;
+    const auto places = fetch(control_->waits[table].places, abi::kWarpPlaces);
+    std::vector<abi::WaitTable::FurtherValues> further;
     for (u32 place = 0; place < abi::kWarpPlaces; ++place) {
-      const u64 state = places[place].low;
-      if (static_cast<u32>(state) == 0) continue;
-      const auto earlier = sightings_.find({site.id, place});
-      const bool is_same = earlier != sightings_.end() && earlier->second.entries == state >> 32;
-      const u64 since_ns = is_same ? earlier->second.since_ns : now;
-      sightings[{site.id, place}] = {state >> 32, since_ns};
+      const abi::WaitTable::Place& note = places[place];
+      if (std::bit_cast<std::array<u64, 4>>(note.lanes) == std::array<u64, 4>{}) continue;
+      const u64 entry = join(note.site | u32{note.entry} << 16, std::ranges::max(note.lanes));
+      const auto earlier = sightings_.find({table, place});
+      const u64 since_ns =
+          earlier != sightings_.end() && earlier->second.entry == entry ? earlier->second.since_ns : now;
+      sightings[{table, place}] = {entry, since_ns};
       if (static_cast<i64>(now - since_ns) < i64{kLastingNs} || count == abi::kWarpPlaces) continue;
 
-      const u32 planes = abi::wait_planes_for(site.value_bytes) - 1;
-      if (values.empty()) values = fetch(&control_->waits[site.cell][0] + abi::kWarpPlaces, planes * abi::kWarpPlaces);
-      std::array<u64, sizeof(abi::Wait) / 8 + 1> wait{static_cast<u32>(state), site.id, since_ns};
-      for (u32 plane = 0; plane < planes; ++plane)
-        std::memcpy(&wait.at(offsetof(abi::Wait, block_x) / 8 + 2 * plane), &values[plane * abi::kWarpPlaces + place],
-                    sizeof(abi::WaitPlace));
-      for (const u64 word : std::span{wait}.first(sizeof(abi::Wait) / 8)) store_shared(published++, word);
+      const auto inside = static_cast<u64>(32 - std::ranges::count(note.lanes, 0));
+      abi::Wait wait{inside, note.site, since_ns, note.block_x, note.block_yz, {note.first_value}};
+      if (further.empty()) further = fetch(control_->waits[table].further, abi::kWarpPlaces);
+      std::copy_n(further[place].words, std::size(wait.values) - 1, &wait.values[1]);
+      for (const u64 word : std::bit_cast<std::array<u64, sizeof wait / 8>>(wait)) store_shared(published++, word);
       ++count;
     }
   }

@@ -17,14 +17,12 @@ class EventRing final : public WriterSide {
  private:
   /// A site that has a share of the writers' tables.
   struct Owner {
-    u32 id;
     abi::SiteKind kind;
     u32 cell;
-    u32 value_bytes;
   };
   /// A place of a wait's table that had lanes inside at the last look.
   struct Sighting {
-    u64 entries;
+    u64 entry;
     u64 since_ns;
   };
 
@@ -43,9 +41,8 @@ class EventRing final : public WriterSide {
   abi::EventControl* control_;  ///< As the writers address it.
   std::vector<Owner> owners_;
   u64 catalog_read_ = 0;
-  std::map<std::pair<u32, u32>, Sighting> sightings_;  ///< By site and place.
+  std::map<std::pair<u32, u32>, Sighting> sightings_;  ///< By table and place.
   Clock::time_point rations_renewed_ = Clock::now();
-  bool has_told_of_waits_ = false;
 };
 
 }  // namespace gpulog

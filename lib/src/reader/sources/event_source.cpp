@@ -83,24 +83,26 @@ void EventSource::add_records(Batch& batch, const abi::GroupHead& head, u64 posi
   const auto shape = abi::GroupShape::of(head.shape);
   const u32 stride = shape.quarters * abi::kQuarterBytes;
   const u32 dimensions = dimensions_of(head.extent) << 30;
-  Record record{.site = &site,
-                .time_ns = clock_.to_unix(head.clock_ns),
-                .step = head.step,
-                .seq = static_cast<i64>(position),
-                .origin = {head.block_x, head.block_yz, 0},
-                .offset = static_cast<u32>(batch.data.size() + abi::kThreadBytes),
-                .bytes = static_cast<u16>(site.value_bytes)};
+  const i64 time_ns = clock_.to_unix(head.clock_ns);
+  const auto offset = static_cast<u32>(batch.data.size() + abi::kThreadBytes);
   batch.data.end_at(lanes + std::size_t{shape.lanes} * stride);
   for (u32 lane = 0; lane < shape.lanes; ++lane, lanes += stride) {
     u32 thread = 0;
     std::memcpy(&thread, lanes, sizeof thread);
-    const u32 size = site.has_runs ? close_up_runs(site, lanes + abi::kThreadBytes, stride - abi::kThreadBytes) : 0;
-    // The copy is amended, and not the original: a wide load of what was just stored in parts would stall.
-    Record& added = batch.records.emplace_back(record);
-    added.seq += lane;
-    added.origin.thread = thread % (1U << 30) | dimensions;
-    added.offset += lane * stride;
-    if (size != 0) added.bytes = static_cast<u16>(size);
+    const u32 bytes =
+        site.has_runs ? close_up_runs(site, lanes + abi::kThreadBytes, stride - abi::kThreadBytes) : site.value_bytes;
+    // Member by member: a compiler may build a whole Record on the stack first, and its wide loads of those narrow
+    // stores then stall. That made the reader four times slower with GCC 13.
+    Record& record = batch.records.emplace_back();
+    record.site = &site;
+    record.time_ns = time_ns;
+    record.step = head.step;
+    record.seq = static_cast<i64>(position + lane);
+    record.origin.block_x = head.block_x;
+    record.origin.block_yz = head.block_yz;
+    record.origin.thread = thread % (1U << 30) | dimensions;
+    record.offset = offset + lane * stride;
+    record.bytes = static_cast<u16>(bytes);
   }
 }
 
@@ -135,7 +137,7 @@ u32 EventSource::take(Batch& batch, u64 position, const Pass& pass) {
   if (site->kind == Kind::kSpan) {
     abi::SpanPiece piece{};
     std::memcpy(&piece, lanes + abi::kThreadBytes, sizeof piece);
-    spans_.add(batch, *site, piece, head.clock_ns, pass.now);
+    spans_.add(batch, *site, head, piece, pass.now);
   } else {
     add_records(batch, head, position, *site, lanes);
   }
@@ -167,6 +169,7 @@ bool EventSource::read(Batch& batch, const Pass& pass) {
                   : pass.has_goal   ? Urgency::kClosedOnes
                                     : Urgency::kQuietOnes);
   }
+  spans_.note_open_ones(batch);
   return caught_up;
 }
 

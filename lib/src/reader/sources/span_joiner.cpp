@@ -9,16 +9,32 @@ using namespace std::chrono_literals;
 
 constexpr Clock::duration kQuietFor = 1s;
 constexpr std::size_t kMaxLaunches = 1 << 14;
-constexpr std::size_t kDoubtfulReplays = 4;
 
 }  // namespace
 
+SpanJoiner::SpanJoiner(SegmentView segment, SiteBook& sites, Accounts& accounts)
+    : segment_{std::move(segment)},
+      sites_{&sites},
+      accounts_{&accounts},
+      inherited_{std::min<u64>(load_shared(&segment_.header().progress.open_spans), kMaxLaunches)},
+      inherited_before_ns_{load_shared(&segment_.header().progress.newest_span_ns)} {
+  has_changed_ = inherited_ != 0;
+  accounts.lose(Loss::kUntimed, inherited_);
+}
+
+void SpanJoiner::note_open_ones(Batch& batch) {
+  if (!std::exchange(has_changed_, false)) return;
+  batch.updates.push_back({&segment_.header().progress.open_spans, launches_.size()});
+  batch.updates.push_back({&segment_.header().progress.newest_span_ns, launches_.empty() ? 0 : newest_ns_});
+}
+
 void SpanJoiner::Stretch::join(const Stretch& other) {
+  if (other.end_ns >= end_ns) step = other.step;
   start_ns = std::min(start_ns, other.start_ns);
   first_end_ns = std::min(first_end_ns, other.first_end_ns);
   end_ns = std::max(end_ns, other.end_ns);
-  pieces += other.pieces;
   is_spoiled = is_spoiled || other.is_spoiled;
+  is_inherited = is_inherited || other.is_inherited;
   std::ranges::transform(inverted_blocks, other.inverted_blocks, inverted_blocks.begin(), std::ranges::max);
 }
 
@@ -29,9 +45,14 @@ bool SpanJoiner::Stretch::repeats_a_block_of(const Stretch& other) const {
   return false;
 }
 
-void SpanJoiner::add(Batch& batch, const Site& site, const abi::SpanPiece& piece, u64 end_ns, Clock::time_point now) {
-  Stretch part{.first_end_ns = end_ns, .end_ns = end_ns, .pieces = 1};
-  part.inverted_blocks.at(~piece.inverted_block % abi::kSpanStripes) = piece.inverted_block;
+void SpanJoiner::add(Batch& batch, const Site& site, const abi::GroupHead& head, const abi::SpanPiece& piece,
+                     Clock::time_point now) {
+  const u64 end_ns = head.clock_ns;
+  newest_ns_ = std::max(newest_ns_, end_ns);
+  has_changed_ = true;
+  Stretch part{.first_end_ns = end_ns, .end_ns = end_ns, .step = head.step};
+  const auto inverted_block = static_cast<u32>(piece.lowest_block >> 32);
+  part.inverted_blocks.at(~inverted_block % abi::kSpanStripes) = inverted_block;
   if (piece.first_entry != 0) {
     // The difference of two marks is that of their times, unless the first entry was another launch's.
     const u64 difference = piece.first_entry - abi::entry_mark(end_ns, piece.launch);
@@ -41,15 +62,25 @@ void SpanJoiner::add(Batch& batch, const Site& site, const abi::SpanPiece& piece
       part.start_ns = end_ns - (difference >> abi::kSpanTagBits);
   }
 
-  part.is_spoiled = part.is_spoiled || part.start_ns < gap_ns_;
+  // After 2.1 s the low half makes the block seem younger than it is, which proves less but nothing false.
+  const auto age_ns = static_cast<int>(static_cast<u32>(end_ns) - ~static_cast<u32>(piece.lowest_block));
+  const u64 alive_ns =
+      std::min(part.start_ns, end_ns - static_cast<u64>(piece.lowest_block != 0 ? std::max(age_ns, 0) : 0));
+  part.is_inherited = alive_ns < inherited_before_ns_;
+  part.is_spoiled = part.is_spoiled || part.is_inherited || alive_ns < gap_ns_;
+
   Launch& launch = find(batch, join(piece.launch, site.id));
   launch.site = &site;
   launch.heard = now;
-  if (std::min(part.start_ns, end_ns) >= launch.newest.end_ns && piece.seen_ns >= launch.newest.first_end_ns)
-    close_newest(batch, launch);
-  launch.newest.join(part);
-  u64& most_pieces = known_[site.id].most_pieces;
-  most_pieces = std::max(most_pieces, launch.newest.pieces);
+  Stretch& earlier = launch.earlier;
+  Stretch& newest = launch.newest;
+  const bool has_own_entry = piece.lowest_block != 0;  // Or else the piece before it, of the same launch, took that.
+  if (has_own_entry && alive_ns >= newest.end_ns && piece.seen_ns >= newest.first_end_ns)
+    earlier.join(std::exchange(newest, {}));
+  newest.join(part);
+  if (alive_ns < earlier.end_ns) newest.join(std::exchange(earlier, {}));
+  if (!earlier.is_empty() && (newest.repeats_a_block_of(earlier) || newest.step != earlier.step))
+    report(batch, site, std::exchange(earlier, {}));
 }
 
 void SpanJoiner::note_gap(u64 before_ns) {
@@ -67,30 +98,17 @@ SpanJoiner::Launch& SpanJoiner::find(Batch& batch, u64 key) {
 }
 
 SpanJoiner::Launches::iterator SpanJoiner::finish(Batch& batch, Launches::iterator launch) {
-  close_newest(batch, *launch);
-  Stretch whole = launch->earlier;
-  for (const Stretch& replay : launch->replays) whole.join(replay);
-  launch->replays.push_back(launch->earlier);
-  if (!launch->is_replayed && 2 * whole.pieces < 3 * known_[launch->site->id].most_pieces) launch->replays = {whole};
-  for (const Stretch& replay : launch->replays) report(batch, *launch->site, replay);
+  launch->newest.join(launch->earlier);
+  report(batch, *launch->site, launch->newest);
+  has_changed_ = true;
   by_key_.erase(launch->key);
   return launches_.erase(launch);
 }
 
-void SpanJoiner::close_newest(Batch& batch, Launch& launch) {
-  if (launch.newest.repeats_a_block_of(launch.earlier)) launch.replays.push_back(std::exchange(launch.earlier, {}));
-  launch.is_replayed = launch.is_replayed || launch.replays.size() > kDoubtfulReplays;
-  if (launch.is_replayed) {
-    for (const Stretch& replay : launch.replays) report(batch, *launch.site, replay);
-    launch.replays.clear();
-  }
-  launch.earlier.join(std::exchange(launch.newest, {}));
-}
-
 void SpanJoiner::report(Batch& batch, const Site& site, const Stretch& stretch) {
   if (stretch.is_spoiled || stretch.start_ns > stretch.end_ns || site.cell == 0)
-    return accounts_->lose(Loss::kUntimed, 1);
-  const Site*& durations = known_[site.id].durations;
+    return stretch.is_inherited && inherited_ != 0 ? void(--inherited_) : accounts_->lose(Loss::kUntimed, 1);
+  const Site*& durations = durations_[site.id];
   if (durations == nullptr) durations = &sites_->numbers_site(batch, site.name, "Q", {Role::kDurationNs});
   batch.add_values({.site = durations}, stretch.end_ns - stretch.start_ns);
 }

@@ -12,11 +12,14 @@ namespace gpulog {
 
 class SpanJoiner {
  public:
-  SpanJoiner(SegmentView segment, SiteBook& sites, Accounts& accounts)
-      : segment_{std::move(segment)}, sites_{&sites}, accounts_{&accounts} {}
+  /// Counts the launches that the ring's last reader left open as untimed.
+  SpanJoiner(SegmentView segment, SiteBook& sites, Accounts& accounts);
 
-  /// `end_ns` is on the writers' clock.
-  void add(Batch& batch, const Site& site, const abi::SpanPiece& piece, u64 end_ns, Clock::time_point now);
+  void add(Batch& batch, const Site& site, const abi::GroupHead& head, const abi::SpanPiece& piece,
+           Clock::time_point now);
+
+  /// Has the batch commit, with its cursor, how many launches are open.
+  void note_open_ones(Batch& batch);
 
   /// Records were dropped before this time. Pieces may be among them, so the launches of that time go untimed.
   void note_gap(u64 before_ns);
@@ -36,26 +39,24 @@ class SpanJoiner {
     u64 start_ns = ~0ULL;
     u64 first_end_ns = ~0ULL;
     u64 end_ns = 0;
-    u64 pieces = 0;
+    u64 step = abi::kNoStep;  ///< Of the last piece.
     bool is_spoiled = false;
+    bool is_inherited = false;
     std::array<u32, abi::kSpanStripes> inverted_blocks{};  ///< The lowest that entered, in each stripe.
 
+    [[nodiscard]] bool is_empty() const { return end_ns == 0; }
     void join(const Stretch& other);
     [[nodiscard]] bool repeats_a_block_of(const Stretch& other) const;
   };
 
   /// All pieces with one launch id, which the replays of a graph share.
   ///
-  /// A piece that starts after all others have ended, with a constant cache that has been filled since, starts a new
-  /// stretch. That is the next replay if a block has come again. If none has, a multiprocessor was merely late.
-  ///
-  /// Another launch, or another process, also empties that cache. So the first few replays are held back, and are
-  /// one launch after all if together they have no more pieces than the site has had in one.
+  /// A piece starts a new stretch if its block is not known to have run before all others ended, and its constant cache
+  /// has been filled since. That is the next replay once a block comes again, or if the step has changed. Otherwise a
+  /// multiprocessor was merely late.
   struct Launch {
     u64 key = 0;  ///< The launch's id, and above it the site's.
     const Site* site = nullptr;
-    std::vector<Stretch> replays;
-    bool is_replayed = false;  ///< Too often for a doubt.
     Stretch earlier;
     Stretch newest;
     Clock::time_point heard;
@@ -65,7 +66,6 @@ class SpanJoiner {
 
   Launch& find(Batch& batch, u64 key);
   Launches::iterator finish(Batch& batch, Launches::iterator launch);
-  void close_newest(Batch& batch, Launch& launch);
   void report(Batch& batch, const Site& site, const Stretch& stretch);
   [[nodiscard]] bool has_threads_inside(const Site& site, u32 launch) const;
 
@@ -75,11 +75,13 @@ class SpanJoiner {
   u64 gap_ns_ = 0;
   Launches launches_;  ///< The one that has been quiet for longest comes first.
   std::unordered_map<u64, Launches::iterator> by_key_;
-  struct Known {
-    const Site* durations = nullptr;
-    u64 most_pieces = 0;
-  };
-  std::unordered_map<u32, Known> known_;  ///< By the site's id.
+  std::unordered_map<u32, const Site*> durations_;  ///< By the site's id.
+  u64 newest_ns_ = 0;
+  bool has_changed_ = false;
+
+  // The last reader's open launches, which are counted already.
+  u64 inherited_;
+  u64 inherited_before_ns_;
 };
 
 }  // namespace gpulog
