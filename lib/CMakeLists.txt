@@ -60,8 +60,10 @@ add_library(gpulog SHARED
   src/producer/api/run_time_site.cpp
   src/producer/api/site_api.cpp
   src/producer/api/timing.cpp
+  src/producer/gpu/device_labels.cpp
   src/producer/gpu/gpu.cpp
   src/producer/gpu/modules.cpp
+  src/producer/gpu/workspaces.cpp
   src/producer/link/connection.cpp
   src/producer/link/link.cpp
   src/producer/link/local_reader.cpp
@@ -78,6 +80,7 @@ add_library(gpulog SHARED
   src/producer/session/session_core.cpp
   src/producer/session/sessions.cpp
   src/producer/session/settings.cpp
+  src/producer/session/unheard.cpp
   src/producer/watch/watch.cpp)
 add_library(gpulog::gpulog ALIAS gpulog)
 gpulog_configure(gpulog)

@@ -1,7 +1,7 @@
 find_package(Threads REQUIRED)
 
 # The producer that the Python tests drive. Without nvcc its scenarios compile as plain C++.
-set(scenarios producer/messages.cu producer/steps.cu producer/timing.cu)
+set(scenarios producer/messages.cu producer/misuse.cu producer/steps.cu producer/timing.cu)
 add_executable(test-producer producer/main.cpp ${scenarios})
 gpulog_configure(test-producer)
 target_link_libraries(test-producer PRIVATE gpulog::gpulog Threads::Threads ${CMAKE_DL_LIBS})
@@ -22,6 +22,18 @@ else()
   set_source_files_properties(${scenarios} PROPERTIES LANGUAGE CXX)
 endif()
 
+# It replaces functions of the C library, as sanitizers do.
+if(NOT GPULOG_SANITIZE)
+  add_executable(test-unlucky producer/unlucky.cpp)
+  gpulog_configure(test-unlucky)
+  set_target_properties(test-unlucky PROPERTIES ENABLE_EXPORTS ON CXX_VISIBILITY_PRESET default)
+  target_link_libraries(test-unlucky PRIVATE gpulog::gpulog ${CMAKE_DL_LIBS})
+endif()
+
+add_library(test-driver MODULE producer/late_driver.cpp)
+gpulog_configure(test-driver)
+target_include_directories(test-driver PRIVATE ../lib/src ../lib/include)
+
 add_executable(gpulog-bench bench/main.cpp bench/rig.cpp bench/host_cases.cpp)
 gpulog_configure(gpulog-bench)
 target_link_libraries(gpulog-bench PRIVATE gpulog::gpulog gpulog_core)
@@ -36,7 +48,8 @@ find_library(GPULOG_RAPIDCHECK rapidcheck REQUIRED)
 add_executable(gpulog-unit-tests
   unit/api_test.cpp unit/event_ring_test.cpp unit/text_test.cpp ../lib/src/inject/kernel_names.cpp
   unit/custody_test.cpp unit/drain_test.cpp unit/output_test.cpp unit/registry_test.cpp unit/step_ring_test.cpp
-  unit/span_test.cpp ../lib/src/producer/link/rescue_file.cpp ../lib/src/producer/rings/patience.cpp)
+  unit/span_test.cpp ../lib/src/producer/link/rescue_file.cpp ../lib/src/producer/rings/patience.cpp
+  unit/device_labels_test.cpp ../lib/src/producer/gpu/device_labels.cpp)
 gpulog_configure(gpulog-unit-tests)
 target_include_directories(gpulog-unit-tests PRIVATE .)
 target_compile_options(gpulog-unit-tests PRIVATE -O0)

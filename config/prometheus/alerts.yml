@@ -11,25 +11,37 @@ groups:
           description: "Its step has stopped, or a marked wait has stayed open. `gpulog status` on the node says where."
 
       - alert: GpulogJobDied
-        expr: gpulog_producer_ended{outcome=~"died|gpu_fault"} == 1
+        expr: gpulog_producer_ended{outcome=~"died|failed|gpu_fault"} == 1
         labels: {severity: critical}
         annotations:
           summary: >-
             {{ $labels.app }}{{ with $labels.rank }} rank {{ . }}{{ end }} on {{ $labels.instance }}
             ended badly ({{ $labels.outcome }})
-          description: "The last lines of its log give its last step, open waits and first failed check."
+          description: "The last lines of its log give its last step, and its exit status or what it was doing."
 
       - alert: GpulogRankStraggling
         expr: >
-          (gpulog:steps:rate5m{rank!="", ring=""} / on (app, user, run) group_left run:gpulog_steps:median_rate5m < 0.75)
+          gpulog:work:ratio_to_run5m > 1.33
+          and (gpulog:work:seconds_per_step5m * (1 - 1 / gpulog:work:ratio_to_run5m) * gpulog:steps:rate5m > 0.05)
           unless gpulog_stalled == 1
         for: 5m
         labels: {severity: warning}
         annotations:
           summary: >-
             {{ $labels.app }}{{ with $labels.rank }} rank {{ . }}{{ end }} on {{ $labels.instance }}
-            runs at {{ $value | humanizePercentage }} of its run's median pace
+            takes {{ $value | printf "%.1f" }} times as long over its own work as the other ranks
           description: "Compare its kernel times with those of the other ranks."
+
+      - alert: GpulogRankBehind
+        expr: >
+          (gpulog:progress < on (app, user, run) group_left max by (app, user, run) (gpulog:progress))
+          and gpulog_stalled == 1
+        labels: {severity: warning}
+        annotations:
+          summary: >-
+            {{ $labels.app }}{{ with $labels.rank }} rank {{ . }}{{ end }} on {{ $labels.instance }}
+            has stalled behind the other ranks
+          description: "If they have stalled too, they most likely wait for this one. Look here first."
 
       - alert: GpulogNonFiniteValues
         expr: sum without (kernel, record, field, ring) (gpulog:nonfinite:increase10m) > 0

@@ -30,7 +30,7 @@ tests:
           - exp_labels: {app: "train", instance: "n1", rank: "1", outcome: "died", severity: "critical"}
             exp_annotations:
               summary: "train rank 1 on n1 ended badly (died)"
-              description: "The last lines of its log give its last step, open waits and first failed check."
+              description: "The last lines of its log give its last step, and its exit status or what it was doing."
 
   - name: a slow rank fires and a finished one does not
     interval: 1m
@@ -52,8 +52,57 @@ tests:
         exp_alerts:
           - exp_labels: {app: "train", instance: "n1", rank: "1", severity: "warning"}
             exp_annotations:
-              summary: "train rank 1 on n1 runs at 50% of its run's median pace"
+              summary: "train rank 1 on n1 takes 2.0 times as long over its own work as the other ranks"
               description: "Compare its kernel times with those of the other ranks."
+
+  - name: ranks that step together are told apart by their work, unless it is a small part of the step
+    interval: 1m
+    input_series:
+      - {series: 'gpulog_step_duration_seconds_count{app="train", instance="n0", rank="0"}', values: '0+60x20'}
+      - {series: 'gpulog_producer_info{app="train", instance="n0", rank="0", pid="9"}', values: '1+0x20'}
+      - {series: 'gpulog_kernel_duration_seconds_sum{app="train", instance="n0", rank="0", kernel="work"}', values: '0+20x20'}
+      - {series: 'gpulog_step_duration_seconds_count{app="train", instance="n1", rank="1"}', values: '0+60x20'}
+      - {series: 'gpulog_producer_info{app="train", instance="n1", rank="1", pid="9"}', values: '1+0x20'}
+      - {series: 'gpulog_kernel_duration_seconds_sum{app="train", instance="n1", rank="1", kernel="work"}', values: '0+50x20'}
+      - {series: 'gpulog_step_duration_seconds_count{app="light", instance="n0", rank="0"}', values: '0+60x20'}
+      - {series: 'gpulog_producer_info{app="light", instance="n0", rank="0", pid="9"}', values: '1+0x20'}
+      - {series: 'gpulog_kernel_duration_seconds_sum{app="light", instance="n0", rank="0", kernel="work"}', values: '0+1x20'}
+      - {series: 'gpulog_step_duration_seconds_count{app="light", instance="n1", rank="1"}', values: '0+60x20'}
+      - {series: 'gpulog_producer_info{app="light", instance="n1", rank="1", pid="9"}', values: '1+0x20'}
+      - {series: 'gpulog_kernel_duration_seconds_sum{app="light", instance="n1", rank="1", kernel="work"}', values: '0+3x20'}
+    alert_rule_test:
+      - eval_time: 15m
+        alertname: GpulogRankStraggling
+        exp_alerts:
+          - exp_labels: {app: "train", instance: "n1", rank: "1", severity: "warning"}
+            exp_annotations:
+              summary: "train rank 1 on n1 takes 1.7 times as long over its own work as the other ranks"
+              description: "Compare its kernel times with those of the other ranks."
+
+  - name: of ranks that have all stalled in one step, the one that has not finished its work is behind
+    interval: 1m
+    input_series:
+      - {series: 'gpulog_step{app="train", instance="n0", rank="0"}', values: '9+0x5'}
+      - {series: 'gpulog_worked_step{app="train", instance="n0", rank="0"}', values: '9+0x5'}
+      - {series: 'gpulog_stalled{app="train", instance="n0", rank="0"}', values: '0 0 1+0x3'}
+      - {series: 'gpulog_producer_info{app="train", instance="n0", rank="0", pid="9"}', values: '1+0x5'}
+      - {series: 'gpulog_step{app="train", instance="n1", rank="1"}', values: '9+0x5'}
+      - {series: 'gpulog_worked_step{app="train", instance="n1", rank="1"}', values: '8+0x5'}
+      - {series: 'gpulog_stalled{app="train", instance="n1", rank="1"}', values: '0 0 1+0x3'}
+      - {series: 'gpulog_producer_info{app="train", instance="n1", rank="1", pid="9"}', values: '1+0x5'}
+      - {series: 'gpulog_step{app="train", instance="n2", rank="2"}', values: '9+0x5'}
+      - {series: 'gpulog_worked_step{app="train", instance="n2", rank="2"}', values: '9+0x5'}
+      - {series: 'gpulog_stalled{app="train", instance="n2", rank="2"}', values: '0 0 1+0x3'}
+      - {series: 'gpulog_producer_info{app="train", instance="n2", rank="2", pid="9"}', values: '1+0x5'}
+    alert_rule_test:
+      - {eval_time: 1m, alertname: GpulogRankBehind, exp_alerts: []}
+      - eval_time: 4m
+        alertname: GpulogRankBehind
+        exp_alerts:
+          - exp_labels: {app: "train", instance: "n1", rank: "1", severity: "warning"}
+            exp_annotations:
+              summary: "train rank 1 on n1 has stalled behind the other ranks"
+              description: "If they have stalled too, they most likely wait for this one. Look here first."
 
   - name: a NaN before the first scrape fires for ten minutes
     interval: 1m

@@ -5,8 +5,25 @@ groups:
         expr: >
           rate(gpulog_step_duration_seconds_count[5m])
           and ignoring (pid, transport, ring) gpulog_producer_info == 1
-      - record: run:gpulog_steps:median_rate5m
-        expr: quantile by (app, user, run) (0.5, gpulog:steps:rate5m{rank!="", ring=""})
+
+      # Ranks that wait for each other all step at one rate, so only a timer named work tells them apart.
+      # Without one, the whole step counts as work.
+      - record: gpulog:work:seconds_per_step5m
+        expr: >
+          sum without (kernel) (rate(gpulog_kernel_duration_seconds_sum{kernel="work"}[5m]))
+            / (gpulog:steps:rate5m{rank!="", ring=""} > 0)
+          or 1 / (gpulog:steps:rate5m{rank!="", ring=""} > 0)
+      # Against the lower third, so that one slow rank of two stands out as well.
+      - record: gpulog:work:ratio_to_run5m
+        expr: >
+          gpulog:work:seconds_per_step5m
+          / on (app, user, run) group_left quantile by (app, user, run) (0.33, gpulog:work:seconds_per_step5m)
+      # It grows when a rank begins a step, and again when its work in that step has ended.
+      - record: gpulog:progress
+        expr: >
+          (gpulog_step{rank!="", ring=""} + gpulog_worked_step or gpulog_step{rank!="", ring=""} + 0)
+          and ignoring (pid, transport) gpulog_producer_info == 1
+
       - record: gpulog:writer_wait:ratio5m
         expr: sum without (ring) (rate(gpulog_writer_wait_seconds_total[5m]))
 

@@ -40,15 +40,17 @@ Fd FdStore::take_listener(bool unix_family, int type) {
   return {};
 }
 
-void FdStore::keep(const std::string& name, int fd, bool across_restarts) {
-  kept_[name] = fd;
+bool FdStore::keep(const std::string& name, int fd, bool across_restarts) {
+  if (across_restarts && name_bytes_ + name.size() >= kMostNameBytes) return false;
+  if (kept_.insert_or_assign(name, fd).second) name_bytes_ += name.size() + 1;
   // FDPOLL=0, or systemd would drop the connection of a producer that dies while we are down.
   if (across_restarts)
     sd_pid_notify_with_fds(0, 0, fmt::format("FDSTORE=1\nFDPOLL=0\nFDNAME={}", name).c_str(), &fd, 1);
+  return true;
 }
 
 void FdStore::forget(const std::string& name) {
-  kept_.erase(name);
+  if (kept_.erase(name) != 0) name_bytes_ -= name.size() + 1;
   sd_notify(0, fmt::format("FDSTOREREMOVE=1\nFDNAME={}", name).c_str());
 }
 

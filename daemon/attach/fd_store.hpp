@@ -20,8 +20,12 @@ class FdStore {
   /// An inherited listening socket of this family and type, which socket activation may have named anything.
   Fd take_listener(bool unix_family, int type);
 
+  /// All names pass in one environment variable, and Linux refuses to start a program with one of 128 KiB.
+  static constexpr std::size_t kMostNameBytes = 120 << 10;
+
   /// `fd` is borrowed until `forget`. Only with `across_restarts` does systemd get it too.
-  void keep(const std::string& name, int fd, bool across_restarts);
+  /// Returns false if there is no room for the name.
+  bool keep(const std::string& name, int fd, bool across_restarts);
   void forget(const std::string& name);
 
   /// Replaces the process with a new run of the same program that inherits the kept fds. Throws if it cannot.
@@ -30,6 +34,7 @@ class FdStore {
  private:
   std::multimap<std::string, Fd> inherited_;
   std::map<std::string, int> kept_;
+  std::size_t name_bytes_ = 0;
 };
 
 }  // namespace gpulog

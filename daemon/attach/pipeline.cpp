@@ -38,6 +38,8 @@ std::shared_ptr<Feed> Pipeline::start(const SegmentView& segment, const Ring& ri
                                       std::shared_ptr<Heartbeat::Duty> duty, std::shared_ptr<Registry::Lease> lease,
                                       std::shared_ptr<LastRecord> last_record, Feed::EndHandler on_end) {
   std::vector<std::unique_ptr<Sink>> sinks;
+  Feed::LastStateOf last_state;
+  if (is_session_ring(ring)) last_state = [job = lease->job()] { return last_state_of(job->snapshot(Runs::kLatest)); };
   sinks.push_back(std::make_unique<SeriesSink>(std::move(lease), ring));
   router_->add_sinks(ring, rations_.of(ring, Clock::now()), sinks);
   sinks.push_back(tails.make_sink(ring));
@@ -51,7 +53,8 @@ std::shared_ptr<Feed> Pipeline::start(const SegmentView& segment, const Ring& ri
                             .reports_diversions = true,
                             .step_stall_after = step_stall_after_,
                             .last_record = std::move(last_record)};
-  return drain.add(Source::open(segment, ring, options), std::move(sinks), std::move(duty), std::move(on_end));
+  return drain.add(Source::open(segment, ring, options), std::move(sinks), std::move(duty), std::move(on_end),
+                   std::move(last_state));
 }
 
 }  // namespace gpulog

@@ -9,6 +9,9 @@
 
 namespace gpulog {
 
+/// Every session has one ring for its host threads, which lives as long as it does.
+inline bool is_session_ring(const Ring& ring) { return ring.kind == abi::kEventSource && !ring.on_gpu; }
+
 class Pipeline {
  public:
   explicit Pipeline(unsigned threads);

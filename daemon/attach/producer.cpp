@@ -27,11 +27,8 @@ std::vector<u64> numbers_in(std::string name) {
 }
 
 std::string segment_prefix(const std::string& stored_name) {
-  return fmt::format("segment-{}-", numbers_in(stored_name).at(0));
+  return fmt::format("{}{}-", Producer::kStoredSegmentPrefix, numbers_in(stored_name).at(0));
 }
-
-/// Every session has one ring for its host threads, which lives as long as it does.
-bool is_session_ring(const Ring& ring) { return ring.kind == abi::kEventSource && !ring.on_gpu; }
 
 }  // namespace
 
@@ -51,7 +48,7 @@ void Producer::start() { receive(); }
 void Producer::resume(const std::string& stored_name) {
   stored_name_ = stored_name;
   token_ = numbers_in(stored_name).at(1);
-  context_.store.keep(stored_name_, socket_.native_handle(), false);
+  is_stored_ = context_.store.keep(stored_name_, socket_.native_handle(), false);
   auto segments = std::make_shared<std::map<std::string, Fd>>(context_.store.take(segment_prefix(stored_name)));
   welcome([this, segments] {
     for (auto& [name, fd] : *segments) {
@@ -108,7 +105,7 @@ void Producer::handle(Received& received) {
       checked(fstat(socket_.native_handle(), &connection), "identify the connection");
       token_ = message.id;
       stored_name_ = fmt::format("{}{}-{}", kStoredPrefix, connection.st_ino, token_);
-      context_.store.keep(stored_name_, socket_.native_handle(), true);
+      is_stored_ = context_.store.keep(stored_name_, socket_.native_handle(), true);
       return welcome([] {});
     }
     case MessageType::kOffer: return attach(message.id, message.transport, message.value, std::move(received.fd));
@@ -203,9 +200,14 @@ void Producer::on_feed_end(u64 id, const Stop& stop) {
   attachment.feed.reset();
   if (stop.reason == Stop::Reason::kInvalid) context_.pipeline.metrics.count(Refusal::kSegment);
   if (stop.failed()) refuse(id, stop.problem);
-  const u64 flags = load_shared(&attachment.view.value().header().status.flags);
+  const abi::Status& status = attachment.view.value().header().status;
+  const u64 flags = load_shared(&status.flags);
   faulted_ = faulted_ || (flags & abi::kFaulted) != 0;
-  if (is_session_ring(attachment.ring) && stop.reason == Stop::Reason::kFinished) closed_ = (flags & abi::kClosed) != 0;
+  if (is_session_ring(attachment.ring) && stop.reason == Stop::Reason::kFinished) {
+    outcome_ = (flags & abi::kClosed) == 0             ? Outcome::kDied
+               : load_shared(&status.exit_status) != 0 ? Outcome::kFailed
+                                                       : Outcome::kClosed;
+  }
   advance(id,
           stop.reason == Stop::Reason::kHandedOver ? attachment::Event::kHandedOver : attachment::Event::kFeedEnded);
 }
@@ -225,7 +227,7 @@ bool Producer::make_move(u64 id, attachment::Event event) {
   const bool changed = std::exchange(attachment.stage, next) != next;
   switch (action) {
     case attachment::Action::kConfirm:
-      context_.store.keep(attachment.stored_name, attachment.memory->fd.get(), true);
+      store(attachment);
       send(Message::make(MessageType::kMapped, id));
       break;
     case attachment::Action::kStartFeed:
@@ -235,13 +237,10 @@ bool Producer::make_move(u64 id, attachment::Event event) {
       attachment.feed->end(Ending::kHandOver);
       context_.pipeline.drain.wake();
       break;
-    case attachment::Action::kFinishFeed: {
-      const auto last_state = [job = lease_->job()] { return last_state_of(job->snapshot(Runs::kLatest)); };
-      attachment.feed->end(Ending::kProducerGone,
-                           is_session_ring(attachment.ring) ? last_state : std::function<LastState()>{});
+    case attachment::Action::kFinishFeed:
+      attachment.feed->end(Ending::kProducerGone);
       context_.pipeline.drain.wake();
       break;
-    }
     case attachment::Action::kDetach: detach(id); break;
     case attachment::Action::kNone: break;
   }
@@ -266,6 +265,14 @@ bool Producer::start_feed(u64 id, Attachment& attachment) try {
 } catch (const std::runtime_error& error) {
   refuse(id, error.what());
   return false;
+}
+
+/// A session is stored whole or not at all. One that is not loses its connection at a restart, and makes a new one.
+void Producer::store(const Attachment& attachment) {
+  if (!is_stored_ || context_.store.keep(attachment.stored_name, attachment.memory->fd.get(), true)) return;
+  is_stored_ = false;
+  context_.store.forget(stored_name_);
+  for (const auto& [id, other] : attachments_) context_.store.forget(other.stored_name);
 }
 
 void Producer::refuse(u64 id, const std::string& reason) {
@@ -297,8 +304,8 @@ void Producer::review() {
 }
 
 void Producer::finish() {
-  if (closed_) {
-    const Outcome outcome = !*closed_ ? Outcome::kDied : faulted_ ? Outcome::kGpuFault : Outcome::kClosed;
+  if (outcome_) {
+    const Outcome outcome = faulted_ && outcome_ != Outcome::kDied ? Outcome::kGpuFault : *outcome_;
     context_.pipeline.metrics.count(outcome);
     lease_->job()->set_outcome(name_of(outcome));
   }

@@ -40,7 +40,8 @@ class Producer : public std::enable_shared_from_this<Producer> {
 
   /// Goes on with a connection, and its segments, that an earlier run of the daemon left in the store.
   void resume(const std::string& stored_name);
-  static constexpr std::string_view kStoredPrefix = "producer-";
+  static constexpr std::string_view kStoredPrefix = "p-";
+  static constexpr std::string_view kStoredSegmentPrefix = "s-";
 
   /// Ends all feeds at their present place, and starts them again with the present settings.
   void restart_feeds();
@@ -82,6 +83,7 @@ class Producer : public std::enable_shared_from_this<Producer> {
   bool make_move(u64 id, attachment::Event event);
   [[nodiscard]] attachment::Facts facts_of(const Attachment& attachment) const;
   bool start_feed(u64 id, Attachment& attachment);
+  void store(const Attachment& attachment);
   void refuse(u64 id, const std::string& reason);
   void detach(u64 id);
   void review();
@@ -97,6 +99,7 @@ class Producer : public std::enable_shared_from_this<Producer> {
   u64 token_ = 0;
   std::string stored_name_;
   attachment::Presence presence_ = attachment::Presence::kConnected;
+  bool is_stored_ = false;
   bool is_parked_ = false;
   bool is_reporting_ = false;
   u32 complaints_ = 0;
@@ -106,7 +109,7 @@ class Producer : public std::enable_shared_from_this<Producer> {
   std::shared_ptr<Registry::Lease> lease_;
   std::shared_ptr<LastRecord> last_record_ = std::make_shared<LastRecord>();
   bool faulted_ = false;
-  std::optional<bool> closed_;  ///< Whether the session closed itself, once its last ring has told.
+  std::optional<Outcome> outcome_;  ///< As the session's last ring tells it.
 };
 
 }  // namespace gpulog

@@ -20,7 +20,7 @@ void Producers::resume() {
       store.forget(name);
     }
   }
-  for (const auto& [name, stray] : store.take("segment-")) store.forget(name);
+  for (const auto& [name, stray] : store.take(Producer::kStoredSegmentPrefix)) store.forget(name);
 }
 
 Producers::~Producers() {

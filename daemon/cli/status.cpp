@@ -65,6 +65,36 @@ Row row_of(const json::object& job) {
           rate("steps_per_second"), text_at(job, "records"),   rate("records_per_second"), lost};
 }
 
+void print_about(const json::object& job, std::string_view text) {
+  fmt::print("\n{}\n", escaped(fmt::format("{} (pid {}): {}", text_at(job.at("labels").as_object(), "app"),
+                                           text_at(job, "pid"), text),
+                               Escaping::kTerminal));
+}
+
+/// When ranks have stopped, the one that the others wait for has begun fewer steps, or not finished its own work.
+std::string lag_of(const json::object& job, const json::array& jobs) {
+  const auto run_of = [](const json::object& each) {
+    const json::object& labels = each.at("labels").as_object();
+    return std::array{text_at(labels, "app"), text_at(labels, "user"), text_at(labels, "run")};
+  };
+  const auto has_stopped = [](const json::object& each) {
+    return !each.at("waits").as_array().empty() && each.at("step").is_number() &&
+           each.at("labels").as_object().contains("rank");
+  };
+  const auto place_of = [](const json::object& each) {
+    return std::pair{each.at("step").to_number<u64>(), each.at("worked_step").to_number<u64>()};
+  };
+  if (!has_stopped(job)) return {};
+  auto furthest = place_of(job);
+  for (const json::value& other : jobs) {
+    if (has_stopped(other.as_object()) && run_of(other.as_object()) == run_of(job))
+      furthest = std::max(furthest, place_of(other.as_object()));
+  }
+  if (furthest == place_of(job)) return {};
+  return fmt::format("rank {} is behind: others have {} step {}", text_at(job.at("labels").as_object(), "rank"),
+                     furthest.first == place_of(job).first ? "finished their work in" : "begun", furthest.first);
+}
+
 }  // namespace
 
 int show_status(const StatusOptions& options) {
@@ -83,14 +113,13 @@ int show_status(const StatusOptions& options) {
       {"APP", "USER", "PID", "RANK", "GPU", "TRANSPORT", "STATE", "STEP", "STEPS/S", "RECORDS", "RECORDS/S", "LOST"}};
   for (const json::value& job : jobs) rows.push_back(row_of(job.as_object()));
   jobs.empty() ? fmt::print("no producers\n") : print_table(rows);
+  for (const json::value& job : jobs) {
+    if (const std::string lag = lag_of(job.as_object(), jobs); !lag.empty()) print_about(job.as_object(), lag);
+  }
 
   for (const json::value& each : jobs) {
     const json::object& job = each.as_object();
-    for (const json::value& wait : job.at("waits").as_array()) {
-      fmt::print("\n{}\n", escaped(fmt::format("{} (pid {}): {}", text_at(job.at("labels").as_object(), "app"),
-                                               text_at(job, "pid"), wait.as_string().c_str()),
-                                   Escaping::kTerminal));
-    }
+    for (const json::value& wait : job.at("waits").as_array()) print_about(job, wait.as_string());
     for (const auto& [wanted, key] : {std::pair{options.values, "summary"}, {options.kernels, "kernel_report"}}) {
       if (wanted && !text_at(job, key).empty()) fmt::print("\n{}", text_at(job, key));
     }

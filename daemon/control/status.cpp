@@ -50,6 +50,7 @@ json::object status_of(const JobSnapshot& job) {
                     : stalled ? "stalled"
                               : "running"},
           {"step", step},
+          {"worked_step", as_count(job.total(family::kWorkedStep))},
           {"records", as_count(job.total(family::kRecords) + job.total(family::kMessages))},
           {"lost", as_count(job.total(family::kLost))},
           {"diverted", as_count(job.total(family::kDiverted))},

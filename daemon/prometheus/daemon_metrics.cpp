@@ -10,7 +10,7 @@
 namespace gpulog {
 namespace {
 
-constexpr std::array kOutcomes{"closed", "died", "gpu_fault"};
+constexpr std::array kOutcomes{"closed", "died", "gpu_fault", "failed"};
 constexpr std::array kRefusals{"producers", "rings",    "mapped_bytes", "catalog_bytes",
                                "series",    "protocol", "segment",      "cuda_ipc"};
 

@@ -14,7 +14,7 @@ struct MetricFamily;
 
 namespace gpulog {
 
-enum class Outcome : u8 { kClosed, kDied, kGpuFault };
+enum class Outcome : u8 { kClosed, kDied, kGpuFault, kFailed };
 enum class Refusal : u8 { kProducers, kRings, kMappedBytes, kCatalogBytes, kSeries, kProtocol, kSegment, kCudaIpc };
 
 const char* name_of(Outcome outcome);

@@ -56,9 +56,31 @@ def test_a_failure_of_ours_leaves_no_cuda_error(gpu):
 
 def test_a_device_reset_loses_nothing(both_transports):
     daemon = both_transports.daemon()
-    both_transports.producer("reset").wait()
+    producer = both_transports.producer("reset").wait()
+    assert producer.err.count("cudaDeviceReset has ended the session's context") == 2
     assert [line["message"] for line in daemon.account(2)[0]] == ["said 1", "said 2"]
     assert daemon.scrape().one("gpulog_producer_exits_total", outcome="closed") == 2
+
+
+def test_a_session_that_is_opened_after_a_reset_works_beside_the_old_one(gpu):
+    daemon = gpu.daemon()
+    gpu.producer("reopen_after_reset").wait()
+    assert {line["message"]: line["labels"]["app"] for line in daemon.account(2)[0]} == {
+        "said 1": "first",
+        "said 2": "second",
+    }
+
+
+@pytest.mark.parametrize("default_stream", [True, False])
+def test_a_session_that_closes_on_a_running_kernel_says_so(gpu, default_stream):
+    gpu.daemon()
+    assert gpu.producer("no_sync", default_stream=default_stream).wait().err.count("still at work") == 1
+
+
+def test_capturing_a_watch_again_and_again_leaks_nothing(gpu):
+    daemon = gpu.daemon()
+    assert int(gpu.producer("recapture").wait().reported("allocations")[0]) < 10
+    daemon.account(200)
 
 
 def test_sites_work_across_files_separable_builds_and_late_libraries(gpu):
@@ -198,11 +220,24 @@ def test_clean_under_compute_sanitizer(gpu, tool):
         "totals": {},
         "spans": {"threads": 512, "n": 2},
     }
+    leaks = ["--leak-check", "full"] if tool == "memcheck" else []
     commands = [gpu.producer_command(name, **options) for name, options in scenarios.items()]
-    for process in [gpu.start(sanitizer, "--tool", tool, "--error-exitcode", 9, *command) for command in commands]:
+    for process in [
+        gpu.start(sanitizer, "--tool", tool, *leaks, "--error-exitcode", 9, *command) for command in commands
+    ]:
         assert process.wait(None).popen.returncode == 0, process.out[:3000]
     daemon.settle()
     assert_in_thread_order(daemon.lines(app="flood"), each=3)
+
+
+def test_under_nsight_compute_the_launches_are_the_programs_own_and_count_once(gpu):
+    ncu = shutil.which("ncu") or pytest.skip("no ncu")
+    daemon = gpu.daemon()
+    profiled = gpu.start(ncu, "--set", "full", *gpu.producer_command("profiled")).wait()
+    assert re.findall(r'Profiling "(\w+)', profiled.out) == ["run_body"] * 2
+    assert profiled.reported("flushed") == ["1"]
+    assert daemon.settle().one("gpulog_counted_total") == 128
+    daemon.account(128)
 
 
 SCRIPTS = {

@@ -1,11 +1,12 @@
 """Healthy jobs raise no alarm."""
 
+import signal
 import time
 
 import pytest
 
 from support.processes import eventually
-from support.python import run_python
+from support.python import needs, run_python
 
 QUICK = 'stall_after = "500ms"\nstep_stall_after = "1500ms"\n'
 
@@ -111,3 +112,63 @@ def test_a_later_handler_that_calls_ours_decides_what_the_signal_means(host):
 
 def test_a_pause_that_is_never_entered_says_so(host):
     assert "does nothing outside a `with` statement" in run_python(host, "gpulog.pause()").err
+
+
+ENDINGS = {
+    "pass": (0, 0),
+    "sys.exit(0)": (0, 0),
+    "try: sys.exit(3)\nexcept SystemExit: pass": (0, 0),
+    "sys.exit(3)": (3, 3),
+    "raise SystemExit('bad input')": (1, 1),
+    "1 / 0": (1, 1),
+    "raise KeyboardInterrupt": (-signal.SIGINT, 130),
+}
+
+
+@pytest.mark.parametrize("ending", ENDINGS)
+def test_a_python_job_that_ends_with_an_exception_or_a_status_has_failed(either, ending):
+    daemon = either.daemon()
+    status, reported = ENDINGS[ending]
+    start = "import torch; torch.zeros(1, device=DEVICE)\n" if either.gpu else ""
+    run_python(either, f"{start}import sys\ngpulog.step()\ngpulog.log(loss=1.0)\n{ending}", status)
+    scrape = daemon.settle()
+    assert scrape.one("gpulog_producer_exits_total", outcome="failed" if reported else "closed") == 1
+    assert [(line["step"], line["fields"]) for line in daemon.lines(level="error")] == (
+        [(1, {"status": reported})] if reported else []
+    )
+
+
+@pytest.mark.parametrize("method", ["fork", "spawn"])
+def test_a_worker_that_raises_has_failed_and_the_others_have_not(host, method):
+    daemon = host.daemon()
+    script = f"""
+        import multiprocessing
+        def work(divisor):
+            gpulog.info("working")
+            1 / divisor
+        if __name__ == "__main__":
+            for divisor in (1, 0, 1):
+                worker = multiprocessing.get_context("{method}").Process(target=work, args=(divisor,))
+                worker.start()
+                worker.join()
+    """
+    run_python(host, script)
+    exits = {labels["outcome"]: count for labels, count in daemon.settle().samples("gpulog_producer_exits_total")}
+    assert exits == {"closed": 2, "failed": 1, "died": 0, "gpu_fault": 0}
+
+
+def test_what_a_watch_finds_counts_as_non_finite(host):
+    needs("numpy")
+    daemon = host.daemon()
+    script = """
+        import numpy
+        for values in ([1, 2, 3], [1, numpy.inf, 3], [numpy.nan, numpy.nan, 3], [numpy.nan] * 3):
+            gpulog.step()
+            gpulog.watch("x", numpy.array(values, float))
+    """
+    run_python(host, script)
+    scrape = daemon.settle()
+    for field, count, step in [("nan", 5, 3), ("inf", 1, 2)]:
+        assert scrape.one("gpulog_nonfinite_total", record="x", field=field) == count
+        assert scrape.one("gpulog_first_nonfinite_step", record="x", field=field) == step
+    assert scrape.total("gpulog_nonfinite_total") == 6

@@ -1,11 +1,19 @@
 """The library does no harm to a job that runs with few means."""
 
+import os
+import re
 import resource
+import shutil
+import subprocess
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from support.processes import records_in
+from support.processes import BIN, BUILD, clean_environment, records_in, sanitizer
 from support.python import run_python
+
+# That the message is on stderr, or why it is nowhere.
+TOLD = re.compile("was here|out of memory|nothing will be logged|cannot read the records here")
 
 
 @pytest.mark.parametrize("scenario", ["flood", "chatter"])
@@ -34,3 +42,77 @@ def test_closed_standard_streams_stay_free_for_the_job(host, has_daemon):
     run_python(host, script)
     lines = daemon.account(2)[0] if has_daemon else records_in(host.rescued())
     assert [line["message"] for line in lines] == ["first", "second"]
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="needs root, to act as a user with no other process")
+@pytest.mark.parametrize("threads", range(1, 9))
+def test_a_limit_on_threads_is_named_and_does_not_end_the_job(host, threads):
+    if sanitizer():
+        pytest.skip("a sanitizer needs threads of its own")
+    for part in ("bin/test-producer", "lib/libgpulog.so.0"):
+        shutil.copy(BUILD / part, host.path)
+
+    def limit():
+        resource.setrlimit(resource.RLIMIT_NPROC, (threads, threads))
+
+    environment = {"LD_LIBRARY_PATH": host.path}
+    job = host.start(
+        "./test-producer", "chatter", "n=1", user=61000 + threads, preexec_fn=limit, env=environment
+    ).wait()
+    assert "warning 0" in job.err or "ulimit -u" in job.err, job.err
+
+
+@pytest.mark.parametrize("daemon_state", ["running", "never seen", "stopped before", "stopped after"])
+def test_files_that_take_the_numbers_of_closed_descriptors_are_left_alone(host, daemon_state):
+    daemon = None if daemon_state == "never seen" else host.daemon()
+    if daemon_state == "stopped before":
+        daemon.stop()
+    job = host.producer("close_from", pause="open,closed").paused().resume().paused(2)
+    if daemon_state == "stopped after":
+        daemon.stop()
+    assert job.resume().wait().reported("bytes") == ["0"]
+    said = [line for line in (daemon.records() if daemon else []) + host.rescued() if line.get("message") == "said"]
+    assert (len(said) if daemon else job.err.count(" said\n")) == 2
+    if daemon_state == "running":
+        assert "the program has closed gpulog's descriptors" in job.err
+        assert daemon.settle().one("gpulog_producer_exits_total", outcome="closed") == 1
+
+
+@pytest.mark.parametrize("has_daemon", [True, False])
+@pytest.mark.parametrize("lasting", ["once", "on"])
+@pytest.mark.parametrize("kind", ["call", "allocation"])
+def test_the_job_ends_well_whichever_call_or_allocation_fails(host, kind, lasting, has_daemon):
+    if sanitizer():
+        pytest.skip("a sanitizer replaces the same functions")
+    daemon = host.daemon()
+    if not has_daemon:
+        daemon.stop()  # So that the library keeps a file as well.
+    environment = clean_environment(GPULOG_SOCKET=host.socket, TMPDIR=host.path)
+
+    def run(number):
+        command = [BIN / "test-unlucky", kind, str(number), lasting]
+        with subprocess.Popen(
+            command, env=environment, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True
+        ) as job:
+            try:
+                return job, *job.communicate(timeout=60)
+            finally:
+                job.kill()
+
+    count = int(run(0)[1])
+    assert count > 20
+    with ThreadPoolExecutor(16) as pool:
+        results = dict(enumerate(pool.map(run, range(1, count + 1)), 1))
+    assert {number: (job.returncode, err) for number, (job, _, err) in results.items() if job.returncode != 0} == {}
+    if kind == "call" and lasting == "on":
+        return  # Nothing can be written either.
+
+    if has_daemon:
+        daemon.settle()
+    kept = {line.get("message") for line in daemon.records() + host.rescued()}
+    silent = [
+        number
+        for number, (job, _, err) in results.items()
+        if f"job {job.pid} was here" not in kept and not TOLD.search(err)
+    ]
+    assert {number: results[number][2] for number in silent} == {}

@@ -9,18 +9,18 @@ import pwd
 import random
 import shutil
 import signal
-import socket
+import stat
 import struct
 import subprocess
 
 import pytest
 
+from support.fake_producer import GRANT, HELLO, OFFER, REFUSED, FakeProducer
 from support.metrics import Scrape
 from support.processes import BIN, BUILD, eventually, read_lines
 
 as_root = pytest.mark.skipif(os.geteuid() != 0, reason="needs root, to act as other users")
 ALICE, BOB, DAEMON = 60001, 60002, 60003
-HELLO, OFFER, GRANT, WELCOME, MAPPED, REFUSED = 1, 2, 3, 7, 8, 9
 
 
 @pytest.fixture
@@ -211,23 +211,6 @@ def test_a_directory_server_that_hangs_holds_up_only_users_who_are_new(shared):
     assert len(daemon.records()) == 20 and len(shared.status()) >= 1
 
 
-class FakeProducer:
-    def __init__(self, rig, hello=True):
-        self.socket = socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET)
-        self.socket.settimeout(20)
-        self.socket.connect(str(rig.socket))
-        if hello:
-            self.send(HELLO)
-            assert self.receive()[0] == WELCOME
-
-    def send(self, kind, value=0, transport=0, fds=(), version=1):
-        socket.send_fds(self.socket, [struct.pack("<IHHQQQ480x", 0x676C7067, version, kind, 1, value, transport)], fds)
-
-    def receive(self):
-        message = self.socket.recv(512)
-        return struct.unpack_from("<H", message, 6)[0], message[32:].rstrip(b"\0").decode()
-
-
 def memfd(content, seals=fcntl.F_SEAL_SHRINK):
     fd = os.memfd_create("fake", os.MFD_ALLOW_SEALING)
     os.write(fd, content)
@@ -239,6 +222,22 @@ def segments_of(pid):
     """A real producer's segments, as they can be reached and damaged from outside."""
     fds = sorted(int(fd) for fd in os.listdir(f"/proc/{pid}/fd"))
     return [f"/proc/{pid}/fd/{fd}" for fd in fds if "memfd:gpulog" in os.readlink(f"/proc/{pid}/fd/{fd}")]
+
+
+@as_root
+def test_a_driver_that_could_not_start_is_tried_afresh_for_a_later_job(host):
+    shutil.copy(BUILD / "lib/libtest-driver.so", host.path / "libcuda.so.1")
+    os.mknod(host.path / "like-a-gpu", stat.S_IFCHR | 0o600, os.makedev(195, 255))
+    host.daemon(env={"LD_LIBRARY_PATH": f"{host.path}:{os.environ.get('LD_LIBRARY_PATH', '')}"})
+
+    def refusal():
+        fake = FakeProducer(host.socket)
+        fake.send(OFFER, 2 << 20, 1, [os.open(host.path / "like-a-gpu", os.O_PATH)])
+        return fake.receive()[1]
+
+    assert "cannot initialise CUDA" in refusal()
+    (host.path / "driver-ready").touch()
+    assert "cannot import the segment" in refusal()
 
 
 def test_bad_offers_are_refused_with_the_reason(host):
@@ -256,7 +255,7 @@ def test_bad_offers_are_refused_with_the_reason(host):
         (memfd(b"x"), 1, 0, "too small"),
     ]
     for fd, size, transport, reason in offers:
-        fake = FakeProducer(host)
+        fake = FakeProducer(host.socket)
         fake.send(OFFER, size, transport, [fd])
         kind, text = fake.receive()
         assert kind == REFUSED and reason in text
@@ -266,7 +265,7 @@ def test_bad_offers_are_refused_with_the_reason(host):
         (lambda fake: fake.send(HELLO, version=2), "protocol version 2"),
         (lambda fake: fake.send(GRANT), "must start with one hello"),
     ]:
-        fake = FakeProducer(host, hello=False)
+        fake = FakeProducer(host.socket, hello=False)
         misbehave(fake)
         assert reason in fake.receive()[1]
     host.producer("steps").wait()

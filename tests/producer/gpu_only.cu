@@ -3,6 +3,7 @@
 
 #include <atomic>
 #include <optional>
+#include <set>
 
 #include "scenario.hpp"
 
@@ -102,6 +103,16 @@ SCENARIO(reset) {
   }
 }
 
+/// The first session is still open when the second is.
+SCENARIO(reopen_after_reset) {
+  const gpulog::Session first{"first"};
+  say<<<1, 1>>>(1);
+  must(cudaDeviceReset());
+  const gpulog::Session second{"second"};
+  say<<<1, 1>>>(2);
+  must(cudaDeviceSynchronize());
+}
+
 SCENARIO(modules) {
   gpulog::Session session{"modules"};
   say<<<1, 1>>>(0);
@@ -194,4 +205,34 @@ SCENARIO(driver_api) {
     call("cuLaunchKernel", kernel, 1, 1, 1, 1, 1, 1, 0, nullptr, &arguments[0], nullptr);
   call("cuCtxSynchronize");
   report("written", options.number("n"));
+}
+
+/// Reports about how many allocations 200 captures of a watch have made.
+SCENARIO(recapture) {
+  const Side side{options};
+  const gpulog::Session session{"recapture"};
+  float* values = nullptr;
+  must(cudaMalloc(&values, 4096));
+  const std::int64_t size = 1024;
+  const gpulog_tensor tensor{"values", values, 'f', 1, &size, nullptr};
+  std::set<void*> spaces;
+  for (int i = 0; i < 200; ++i) {
+    cudaGraph_t graph = nullptr;
+    cudaGraphExec_t replay = nullptr;
+    must(cudaStreamBeginCapture(side.stream(), cudaStreamCaptureModeGlobal));
+    gpulog_watch(session.handle(), "watch", &tensor, 1, 0, side.stream());
+    require(gpulog_stream_is_idle(session.handle(), side.stream()) == 0, "a capturing stream counts as idle");
+    must(cudaStreamEndCapture(side.stream(), &graph));
+    must(cudaGraphInstantiate(&replay, graph, 0));
+    must(cudaGraphDestroy(graph));
+    must(cudaGraphLaunch(replay, side.stream()));
+    side.finish();
+    must(cudaGraphExecDestroy(replay));
+    // Small allocations come from one block in turn, so a probe moves on with each that has been made since the last.
+    void* probe = nullptr;
+    must(cudaMalloc(&probe, 96 << 10));
+    spaces.insert(probe);
+    must(cudaFree(probe));
+  }
+  report("allocations", spaces.size());
 }

@@ -17,7 +17,7 @@ def needs(module):
         pytest.skip(f"no {module}")
 
 
-def run_python(rig, script, status=0, timeout=120, launcher=()):
+def start_python(rig, script, launcher=()):
     """`script` is a path, or text that may use `gpulog` and `DEVICE`."""
     if sanitizer():
         pytest.skip("Python cannot load a library that was built with a sanitizer")
@@ -27,4 +27,8 @@ def run_python(rig, script, status=0, timeout=120, launcher=()):
         script = rig.path / "script.py"
     hidden = {} if rig.gpu else {"CUDA_VISIBLE_DEVICES": ""}
     environment = ENVIRONMENT | hidden | {"XLA_PYTHON_CLIENT_PREALLOCATE": "false"}
-    return rig.start(sys.executable, *launcher, script, env=environment).wait(status, timeout)
+    return rig.start(sys.executable, *launcher, script, env=environment)
+
+
+def run_python(rig, script, status=0, timeout=120, launcher=()):
+    return start_python(rig, script, launcher).wait(status, timeout)

@@ -10,6 +10,7 @@ import yaml
 
 from support.processes import BIN, ROOT, eventually
 from support.prometheus import Prometheus, tool
+from support.python import start_python
 
 GOLDEN = Path(__file__).with_name("scrape.golden")
 
@@ -70,7 +71,11 @@ def test_on_four_nodes_the_alerts_name_the_stalled_rank_and_the_nan_and_the_dash
     def alerts():
         return {(labels["alertname"], labels["instance"], labels["rank"]) for labels, _ in prometheus.query("ALERTS")}
 
-    expected = {("GpulogJobStalled", "node1", "1"), ("GpulogNonFiniteValues", "node2", "2")}
+    expected = {
+        ("GpulogJobStalled", "node1", "1"),
+        ("GpulogRankBehind", "node1", "1"),
+        ("GpulogNonFiniteValues", "node2", "2"),
+    }
     eventually(lambda: alerts() >= expected)
     assert alerts() == expected
 
@@ -82,6 +87,35 @@ def test_on_four_nodes_the_alerts_name_the_stalled_rank_and_the_nan_and_the_dash
     for query in queries:
         expression = re.sub(r"\$\w+", ".*", query.replace("$__rate_interval", "1m"))
         assert eventually(lambda expression=expression: prometheus.query(expression)), expression
+
+
+def test_of_ranks_that_meet_at_a_barrier_the_slow_one_is_named_and_then_the_one_that_hangs(host):
+    daemon = host.daemon('stall_after = "500ms"\nstep_stall_after = "1s"')
+    script = """
+        import multiprocessing, os, time
+        def train(rank, barrier):
+            os.environ.update(RANK=str(rank), SLURM_JOB_ID="5")
+            while True:
+                gpulog.step()
+                with gpulog.timer("work"):
+                    time.sleep(1000 if rank == 2 and os.path.exists("hang") else 0.1 if rank == 1 else 0.02)
+                barrier.wait()
+        forks = multiprocessing.get_context("fork")
+        barrier = forks.Barrier(4)
+        for rank in range(4):
+            forks.Process(target=train, args=(rank, barrier)).start()
+    """
+    start_python(host, script)
+    prometheus = Prometheus(host, [daemon])
+
+    def ranks(expression):
+        return [labels["rank"] for labels, _ in prometheus.query(expression)]
+
+    eventually(lambda: ranks('ALERTS{alertname="GpulogRankStraggling"}') == ["1"])
+    (host.path / "hang").touch()
+    eventually(lambda: len(ranks('ALERTS{alertname="GpulogJobStalled"}')) == 4)
+    eventually(lambda: ranks('ALERTS{alertname="GpulogRankBehind"}') == ["2"])
+    assert re.findall(r"rank (\d) is behind: others have finished their work", host.tool("status").wait().out) == ["2"]
 
 
 def test_the_daemonsets_command_and_configuration_work_and_its_job_is_labelled(host):

@@ -1,6 +1,8 @@
 """The shipped units, under a real systemd that is PID 1 of private namespaces."""
 
+import contextlib
 import os
+import resource
 import shutil
 import signal
 import subprocess
@@ -8,6 +10,7 @@ from pathlib import Path
 
 import pytest
 
+from support.fake_producer import FakeProducer
 from support.processes import BIN, BUILD, ROOT, eventually, read_lines
 
 UNITS = ["gpulogd.service", "gpulogd.socket", "gpulogd-control.socket"]
@@ -116,6 +119,24 @@ def test_the_first_job_starts_the_daemon_and_a_restart_under_load_loses_and_repe
     assert job.paused(2).resume().wait().err == ""
     eventually(lambda: machine.property("NFileDescriptorStore") == "0")
     assert steps_in(machine) == list(range(1, 40001))
+
+
+def test_a_restart_works_with_more_sessions_than_the_stores_names_have_room_for(machine):
+    sessions = 4500
+    _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
+    if most_files < 2 * sessions:
+        pytest.skip("needs more open files")
+    resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
+    config = machine.rig.path / "run/gpulogd.toml"
+    config.write_text('logs.file = "/var/log/gpulog/{user}.jsonl"\nlimits.producers_per_user = 5000\n')
+    with contextlib.ExitStack() as connections:
+        for _ in range(sessions):
+            connections.enter_context(FakeProducer(machine.rig.socket, token=2**63).socket)
+        unstored = machine.producer("steps", "pause=half,end").paused()
+        assert 3000 < int(machine.property("NFileDescriptorStore")) < sessions
+        machine.systemctl("restart", "gpulogd")
+        unstored.resume().paused(2).resume().wait()
+    assert steps_in(machine) == list(range(1, 11))
 
 
 def test_the_watchdog_replaces_a_stuck_daemon_which_drains_a_job_that_died_meanwhile(machine):

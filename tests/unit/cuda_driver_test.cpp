@@ -14,9 +14,10 @@ auto sizes_of(Result (*)(Parameters...)) {
   return std::array{sizeof(Result), sizeof(Parameters)...};
 }
 
-// cuda.h now gives this name to a later version, with more parameters. The driver still exports the first.
-#undef cuStreamGetCaptureInfo
-[[maybe_unused]] CUresult (*cuStreamGetCaptureInfo)(CUstream, CUstreamCaptureStatus*, cuuint64_t*);  // NOLINT
+// cuda.h of CUDA 13 no longer declares this version. The driver still exports it.
+#define cuStreamGetCaptureInfo_v2 capture_info_v2  // NOLINT(readability-identifier-naming)
+[[maybe_unused]] CUresult (*capture_info_v2)(CUstream, CUstreamCaptureStatus*, cuuint64_t*, CUgraph*,
+                                             const CUgraphNode**, size_t*);
 
 TEST(CudaDriver, EveryFunctionHasTheToolkitsParameters) {
 #define GPULOG_COMPARE(member, symbol, ...) \
@@ -25,14 +26,18 @@ TEST(CudaDriver, EveryFunctionHasTheToolkitsParameters) {
 }
 
 TEST(CudaDriver, ConstantsAndStructsAreTheToolkits) {
-  const std::array<std::pair<int, int>, 15> pairs{{
+  const std::array<std::pair<int, int>, 19> pairs{{
       {kNotReady, CUDA_ERROR_NOT_READY},
+      {kCaptureImplicit, CUDA_ERROR_STREAM_CAPTURE_IMPLICIT},
+      {kCaptureActive, CU_STREAM_CAPTURE_STATUS_ACTIVE},
       {kAttributeMultiprocessors, CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT},
       {kAttributeMajor, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR},
       {kAttributeMinor, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR},
       {kAttributeHostNumaId, CU_DEVICE_ATTRIBUTE_HOST_NUMA_ID},
       {kCaptureModeRelaxed, CU_STREAM_CAPTURE_MODE_RELAXED},
       {kStreamNonBlocking, CU_STREAM_NON_BLOCKING},
+      {kUserObjectNoDestructorSync, CU_USER_OBJECT_NO_DESTRUCTOR_SYNC},
+      {kUserObjectMove, CU_GRAPH_USER_OBJECT_MOVE},
       {kRegisterPortableAndMapped, CU_MEMHOSTREGISTER_PORTABLE | CU_MEMHOSTREGISTER_DEVICEMAP},
       {kAllocationPinned, CU_MEM_ALLOCATION_TYPE_PINNED},
       {kHandlePosixFd, CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR},

@@ -54,8 +54,10 @@ class DrainTest : public ::testing::Test {
     std::vector<std::unique_ptr<Sink>> sinks;
     sinks.push_back(
         std::make_unique<LineSink>(std::make_unique<TextFormat>(job.ring.ring(), false), job.log, LineSink::Options{}));
-    job.feed = drain.add(Source::open(job.ring.view(), job.ring.ring(), options), std::move(sinks),
-                         drain.heartbeat().take_on(job.ring.view()), [&job](const Stop& stop) { job.stop = stop; });
+    job.feed = drain.add(
+        Source::open(job.ring.view(), job.ring.ring(), options), std::move(sinks),
+        drain.heartbeat().take_on(job.ring.view()), [&job](const Stop& stop) { job.stop = stop; },
+        [] { return LastState{7, "", "a < b"}; });
     return job;
   }
 
@@ -156,7 +158,7 @@ TEST_F(DrainTest, AMutedRingIgnoresItsDestination) {
 TEST_F(DrainTest, WhatTheLastBatchLosesAndThenTheDeathAreWrittenBeforeTheFeedEnds) {
   Job& job = add_job();
   job.write(5);
-  job.feed->end(Ending::kProducerGone, [] { return LastState{7, "", "a < b"}; });
+  job.feed->end(Ending::kProducerGone);
   round(), round();
   job.log->answer(0, 3);
   round(), round();

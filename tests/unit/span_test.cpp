@@ -108,6 +108,14 @@ TEST_F(Spans, APieceWhoseEntryAnotherTookStartsNoReplay) {
   EXPECT_THAT(durations(), ElementsAre(100, 200));
 }
 
+TEST_F(Spans, AnOlderCacheLaterOnShowsThatAFreshOneWasNoReplay) {
+  piece(1, 0, 100, 200);
+  piece(1, 64, 7000, 7010, 200);
+  piece(1, 0, 7030, 7070, 7010);
+  piece(1, 2784, 7120, 7140, 200);
+  EXPECT_THAT(durations(), ElementsAre(100, 140));
+}
+
 TEST_F(Spans, AMultiprocessorThatComesLateIsNoNewLaunch) {
   piece(1, 0, 100, 200);
   piece(1, 32, 300, 400, 200);

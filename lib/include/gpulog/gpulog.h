@@ -41,7 +41,8 @@ typedef struct gpulog_session_options {
  * `options` may be null. Returns null only for a bad argument. */
 GPULOG_API gpulog_session* gpulog_session_open(const char* app, const gpulog_session_options* options);
 
-/* The last close delivers what has been written. It does not wait for kernels that are still running. */
+/* The last close delivers what has been written. It does not wait for kernels that are still running, and says so if
+ * there are any. */
 GPULOG_API void gpulog_session_close(gpulog_session* session);
 
 /* Waits until all that has been written is delivered. Returns 0 if the reader stopped making progress first. */
@@ -56,6 +57,10 @@ GPULOG_API void gpulog_session_set_paused(gpulog_session* session, int paused);
 /* For a pool's worker: a SIGTERM from `by_pid` then closes its sessions before it ends the process, and is no death.
    It does nothing if the program handles or ignores that signal. */
 GPULOG_API void gpulog_expect_dismissal(int by_pid);
+
+/* Says that the program is about to end with this status. Unless it is zero, sessions that close from now on have the
+   outcome "failed". Those that are still open at exit() get its status by themselves. */
+GPULOG_API void gpulog_set_exit_status(int status);
 
 GPULOG_API int gpulog_session_on_gpu(const gpulog_session* session);
 
@@ -186,7 +191,7 @@ GPULOG_API int gpulog_session_bind(gpulog_session* session, void* module, void* 
 /* The ordinal of the calling thread's CUDA context's device, or -1 if it has none. It never starts CUDA. */
 GPULOG_API int gpulog_current_gpu(void);
 
-/* Whether all work on the stream has finished. */
+/* Whether all work on the stream has finished. A stream that is being captured is not asked, and is not idle. */
 GPULOG_API int gpulog_stream_is_idle(gpulog_session* session, struct CUstream_st* stream);
 
 /* Collecting, in a session opened with `collect` */
@@ -227,6 +232,8 @@ GPULOG_API void gpulog_module_add(gpulog_locator locate, uint32_t control_versio
 GPULOG_API void gpulog_module_remove(gpulog_locator locate);
 
 GPULOG_API const void* gpulog_host_handle(uint32_t control_version) __attribute__((const));
+GPULOG_API void gpulog_host_site_unheard(void);
+GPULOG_API void gpulog_host_assert_unheard(const char* file, uint32_t line, const char* condition);
 GPULOG_API uint64_t gpulog_host_clock_ns(void);
 GPULOG_API uint32_t gpulog_host_thread_id(void) __attribute__((pure));
 GPULOG_API void gpulog_host_pause(uint32_t nanoseconds);

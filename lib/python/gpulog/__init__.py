@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 import sys
 from collections.abc import Mapping
 from pathlib import Path
@@ -22,6 +23,7 @@ __all__ = [
     "pause",
     "set_level",
     "step",
+    "timer",
     "trace",
     "warn",
     "warning",
@@ -30,7 +32,6 @@ __all__ = [
 __version__: str = _lib.gpulog_version().decode()
 
 _LEVELS = ("trace", "debug", "info", "warn", "error", "off")
-_bound: list[Any] = []  # A module must stay loaded for as long as its session is open.
 
 
 def _compiled() -> Any:
@@ -50,12 +51,14 @@ def _stream_handle(stream: Any) -> int | None:
 
 
 def init(app: str, *, first_step: int = 1) -> None:
-    """Names the job, and numbers its first step. Optional: the script's name and 1 are the defaults."""
+    """Names the job, numbers its first step, and opens its session. The defaults are the script's name and 1."""
     if _sessions.state.sessions:
         raise RuntimeError("gpulog: call init before anything is logged")
     if not 1 <= first_step <= 2**47:
         raise ValueError(f"gpulog: first_step is {first_step}, expected 1 to 2^47")
     _sessions.state.app, _sessions.state.steps = app, first_step - 1
+    _sessions.close_provisional()
+    _sessions.open_first()
 
 
 def step(*, stream: Any = None) -> None:
@@ -69,6 +72,11 @@ def step(*, stream: Any = None) -> None:
 def pause() -> _sessions.Pause:
     """For a `with` block in which steps stop on purpose, so that this is no stall."""
     return _sessions.Pause()
+
+
+def timer(name: str, *, stream: Any = None) -> _sessions.Timer:
+    """Times what a `with` block launches, or without a GPU the block itself. It never waits for the GPU."""
+    return _sessions.Timer(name, _stream_handle(stream))
 
 
 def log(values: Mapping[str, Any] | None = None, /, *, record: str = "log", stream: Any = None, **named: Any) -> None:
@@ -131,13 +139,13 @@ def set_level(level: str) -> None:
     if name not in _LEVELS:
         raise ValueError(f"gpulog: the level is {level!r}, expected one of {', '.join(_LEVELS)}")
     _sessions.state.level = _LEVELS.index(name)
-    for session in list(_sessions.state.sessions.values()):
+    for session in _sessions.all_sessions():
         _lib.gpulog_session_set_level(session.handle, _sessions.state.level)
 
 
 def flush() -> bool:
     """Waits until all that has been written is delivered. Synchronise first to include work that is still queued."""
-    delivered = [_lib.gpulog_session_flush(session.handle) for session in list(_sessions.state.sessions.values())]
+    delivered = [_lib.gpulog_session_flush(session.handle) for session in _sessions.all_sessions()]
     return all(delivered)
 
 
@@ -156,5 +164,5 @@ def bind(code: Any) -> Any:
     else:
         module, function = None, code.kernel.ptr
     _lib.gpulog_session_bind(_sessions.current_session().handle, module, function)
-    _bound.append(code)
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object(code))  # It must stay loaded until the session closes, at exit().
     return code

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import atexit
 import os
+import signal
 import sys
 import threading
 import time
@@ -19,7 +20,7 @@ _EXIT_PATIENCE_SECONDS = 10
 
 
 class Session:
-    def __init__(self, gpu: int | None) -> None:
+    def __init__(self, gpu: int | None, is_provisional: bool) -> None:
         options = SessionOptions(host_only=gpu is None, gpu=0 if gpu is None else gpu + 1)
         self.handle = lib.gpulog_session_open(encode(state.app or _script_name()), options)
         self.gpu = gpu
@@ -30,7 +31,7 @@ class Session:
             lib.gpulog_session_set_level(self.handle, state.level)
         for pause in list(state.pauses):
             pause.cover(self)
-        if state.steps:
+        if state.steps and not is_provisional:
             self._open_ring()
 
     def _open_ring(self) -> None:
@@ -58,12 +59,14 @@ class Session:
             self.in_flight.pop(stream, None)
         self.in_flight.setdefault(stream, []).extend(owners)
 
-    def close(self) -> None:
+    def await_streams(self) -> None:
         """A script's last records are usually still queued when it ends, so they get a while to be written."""
         deadline = time.monotonic() + _EXIT_PATIENCE_SECONDS
         for stream in (0, *self.in_flight):
             while not lib.gpulog_stream_is_idle(self.handle, stream) and time.monotonic() < deadline:
                 time.sleep(0.001)
+
+    def close(self) -> None:
         lib.gpulog_session_close(self.handle)
         self.handle = None
 
@@ -80,10 +83,25 @@ class _State:
         self.lock = threading.Lock()
         self.sessions: dict[int | None, Session] = {}
         self.latest: Session | None = None
+        self.provisional: Session | None = None  # What `init` opened before there was a GPU, until it is used.
         self.pauses: list[Pause] = []
 
 
 state = _State()
+
+
+class Timer:
+    def __init__(self, name: str, stream: int | None) -> None:
+        self._name, self._stream = encode(name), stream
+        self._running: list[int | None] = []
+
+    def __enter__(self) -> None:
+        session = current_session()
+        stream = session.current_stream() if self._stream is None else self._stream
+        self._running.append(lib.gpulog_timer_start(self._name, stream))
+
+    def __exit__(self, *exception: object) -> None:
+        lib.gpulog_timer_stop(self._running.pop())
 
 
 class Pause:
@@ -120,9 +138,30 @@ def _script_name() -> str:
     return name if name and not name.startswith("-") else "python"
 
 
-def _close_all() -> None:
-    for session in list(state.sessions.values()):
+def all_sessions() -> list[Session]:
+    return [*state.sessions.values(), *filter(None, [state.provisional])]
+
+
+def _end(error: BaseException | None, leaves_by_exit: bool) -> None:
+    """Where the process leaves by exit(), the library closes the sessions there, and learns its status."""
+    sessions = all_sessions()
+    for session in sessions:
+        session.await_streams()
+        if leaves_by_exit and session.gpu is not None:
+            lib.gpulog_session_flush(session.handle)  # In case the interpreter crashes on its way out.
+    if leaves_by_exit:
+        return
+    if isinstance(error, SystemExit):
+        lib.gpulog_set_exit_status(error.code if isinstance(error.code, int) else int(error.code is not None))
+    elif error is not None:
+        lib.gpulog_set_exit_status(128 + signal.SIGINT if isinstance(error, KeyboardInterrupt) else 1)
+    for session in sessions:
         session.close()
+
+
+def _at_exit() -> None:
+    error = None if hasattr(sys, "ps1") else getattr(sys, "last_value", None)
+    _end(error, leaves_by_exit=not isinstance(error, KeyboardInterrupt))  # After that, Python raises SIGINT again.
 
 
 def _after_fork() -> None:
@@ -131,8 +170,30 @@ def _after_fork() -> None:
     state.start_afresh()
 
 
-atexit.register(_close_all)
+atexit.register(_at_exit)
 os.register_at_fork(after_in_child=_after_fork)
+
+
+def _open(gpu: int | None, is_provisional: bool = False) -> Session:
+    if "multiprocessing" in sys.modules and (parent := sys.modules["multiprocessing"].parent_process()):
+        lib.gpulog_expect_dismissal(parent.pid)
+        # Its workers leave without exit(). This runs in a `finally` around the worker's function.
+        sys.modules["multiprocessing.util"].Finalize(None, lambda: _end(sys.exc_info()[1], False), exitpriority=-100)
+    return Session(gpu, is_provisional)
+
+
+def open_first() -> None:
+    """Without a GPU in use it is host-only, and gives way to the GPU's unless Python has logged to it by then."""
+    if state.may_use_gpu and lib.gpulog_current_gpu() >= 0:
+        current_session()
+    else:
+        state.provisional = _open(None, is_provisional=True)
+
+
+def close_provisional() -> None:
+    provisional, state.provisional = state.provisional, None
+    if provisional is not None:
+        provisional.close()
 
 
 def session_of(gpu: int | None) -> Session:
@@ -140,11 +201,8 @@ def session_of(gpu: int | None) -> Session:
     if session is None:
         with state.lock:
             if gpu not in state.sessions:
-                if "multiprocessing" in sys.modules and (parent := sys.modules["multiprocessing"].parent_process()):
-                    lib.gpulog_expect_dismissal(parent.pid)
-                state.sessions[gpu] = Session(gpu)
-                if "multiprocessing.util" in sys.modules:  # Its workers leave without running atexit.
-                    sys.modules["multiprocessing.util"].Finalize(None, _close_all, exitpriority=-100)
+                state.sessions[gpu] = _open(gpu)  # A host-only one joins the provisional one.
+                close_provisional()
             session = state.sessions[gpu]
     if gpu is not None or state.latest is None:
         state.latest = session

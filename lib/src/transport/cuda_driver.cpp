@@ -4,12 +4,18 @@
 #include <fmt/format.h>
 
 #include <atomic>
+#include <memory>
 #include <stdexcept>
+#include <tuple>
 
 namespace gpulog::cuda {
 namespace {
 
-std::atomic<bool> in_use{false};
+std::atomic<const Driver*> initialised{nullptr};
+
+using Library = std::unique_ptr<void, int (*)(void*)>;
+
+Library open_library(int flags) { return {dlopen("libcuda.so.1", flags), dlclose}; }
 
 template <class Function>
 void resolve(void* library, const char* symbol, Function& function) {
@@ -18,49 +24,45 @@ void resolve(void* library, const char* symbol, Function& function) {
     throw std::runtime_error{fmt::format("the CUDA driver lacks {}; 12.0 or later has it", symbol)};
 }
 
-Driver load() {
-  void* library = dlopen("libcuda.so.1", RTLD_NOW | RTLD_LOCAL);
-  if (library == nullptr) throw std::runtime_error{"no CUDA driver (libcuda.so.1) is installed"};
-  Driver loaded{};
-#define GPULOG_RESOLVE(member, symbol, ...) resolve(library, #symbol, loaded.member);
-  GPULOG_CUDA_FUNCTIONS(GPULOG_RESOLVE)
-#undef GPULOG_RESOLVE
-  return loaded;
-}
-
-const Driver& loaded_driver() {
-  static const Driver kDriver = load();
-  return kDriver;
+void check_with(const Driver& api, Result result, const char* action) {
+  if (result == kSuccess) return;
+  const char* text = nullptr;
+  api.error_text(result, &text);
+  throw std::runtime_error{
+      fmt::format("cannot {}: {} (CUDA error {})", action, text != nullptr ? text : "unknown", result)};
 }
 
 }  // namespace
 
+/// The driver remembers a failed cuInit, so it is unloaded after one. This takes no lock, since cuInit may load a
+/// profiler that comes here too.
 const Driver& driver() {
-  if (!in_use.load(std::memory_order_acquire)) {
-    check(loaded_driver().init(0), "initialise CUDA");
-    in_use.store(true, std::memory_order_release);
-  }
-  return loaded_driver();
+  if (const Driver* known = initialised) return *known;
+  Library library = open_library(RTLD_NOW | RTLD_LOCAL);
+  if (!library) throw std::runtime_error{"no CUDA driver (libcuda.so.1) is installed"};
+  auto loaded = std::make_unique<Driver>();
+#define GPULOG_RESOLVE(member, symbol, ...) resolve(library.get(), #symbol, loaded->member);
+  GPULOG_CUDA_FUNCTIONS(GPULOG_RESOLVE)
+#undef GPULOG_RESOLVE
+  loaded->record_context = reinterpret_cast<decltype(loaded->record_context)>(dlsym(library.get(), "cuCtxRecordEvent"));
+  check_with(*loaded, loaded->init(0), "initialise CUDA");
+  std::ignore = library.release();
+  const Driver* first = nullptr;
+  return initialised.compare_exchange_strong(first, loaded.get()) ? *loaded.release() : *first;
 }
 
-bool driver_in_use() noexcept { return in_use; }
+bool driver_in_use() noexcept { return initialised != nullptr; }
+
+bool is_loaded() noexcept { return open_library(RTLD_LAZY | RTLD_NOLOAD) != nullptr; }
 
 int current_device() noexcept {
-  void* library = dlopen("libcuda.so.1", RTLD_LAZY | RTLD_NOLOAD);
-  if (library == nullptr) return -1;
-  const auto context_device = reinterpret_cast<Result (*)(int*)>(dlsym(library, "cuCtxGetDevice"));
+  const Library library = open_library(RTLD_LAZY | RTLD_NOLOAD);
+  if (!library) return -1;
+  const auto context_device = reinterpret_cast<Result (*)(int*)>(dlsym(library.get(), "cuCtxGetDevice"));
   int device = -1;
-  if (context_device == nullptr || context_device(&device) != kSuccess) device = -1;
-  dlclose(library);
-  return device;
+  return context_device != nullptr && context_device(&device) == kSuccess ? device : -1;
 }
 
-void check(Result result, const char* action) {
-  if (result == kSuccess) return;
-  const char* text = nullptr;
-  loaded_driver().error_text(result, &text);
-  throw std::runtime_error{
-      fmt::format("cannot {}: {} (CUDA error {})", action, text != nullptr ? text : "unknown", result)};
-}
+void check(Result result, const char* action) { check_with(driver(), result, action); }
 
 }  // namespace gpulog::cuda

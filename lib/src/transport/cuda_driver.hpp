@@ -15,10 +15,15 @@ using Pointer = u64;
 using Context = struct ContextTag*;
 using Module = struct ModuleTag*;
 using Function = struct FunctionTag*;
+using Graph = struct GraphTag*;
+using UserObject = struct UserObjectTag*;
+using Event = struct EventTag*;
 using Stream = CUstream_st*;
 
 inline constexpr Result kSuccess = 0;
 inline constexpr Result kNotReady = 600;
+inline constexpr Result kCaptureImplicit = 906;
+inline constexpr int kCaptureActive = 1;
 inline constexpr int kAttributeMultiprocessors = 16;
 
 inline constexpr int kAttributeMajor = 75;
@@ -26,6 +31,8 @@ inline constexpr int kAttributeMinor = 76;
 inline constexpr int kAttributeHostNumaId = 134;
 inline constexpr int kCaptureModeRelaxed = 2;
 inline constexpr unsigned kStreamNonBlocking = 1;
+inline constexpr unsigned kUserObjectNoDestructorSync = 1;
+inline constexpr unsigned kUserObjectMove = 1;
 inline constexpr unsigned kRegisterPortableAndMapped = 3;
 inline constexpr int kAllocationPinned = 1;
 inline constexpr int kHandlePosixFd = 1;
@@ -57,6 +64,7 @@ struct Access {
   X(device_attribute, cuDeviceGetAttribute, int*, int, int)                                                         \
   X(device_name, cuDeviceGetName, char*, int, int)                                                                  \
   X(device_uuid, cuDeviceGetUuid_v2, unsigned char*, int)                                                           \
+  X(whole_device_uuid, cuDeviceGetUuid, unsigned char*, int)                                                        \
   X(device_memory, cuDeviceTotalMem_v2, std::size_t*, int)                                                          \
   X(device_bus_id, cuDeviceGetPCIBusId, char*, int, int)                                                            \
   X(retain_primary_context, cuDevicePrimaryCtxRetain, Context*, int)                                                \
@@ -72,7 +80,14 @@ struct Access {
   X(copy, cuMemcpyAsync, Pointer, Pointer, std::size_t, Stream)                                                     \
   X(pin, cuMemHostRegister_v2, void*, std::size_t, unsigned)                                                        \
   X(device_pointer, cuMemHostGetDevicePointer_v2, Pointer*, void*, unsigned)                                        \
-  X(capture_info, cuStreamGetCaptureInfo, Stream, int*, u64*)                                                       \
+  X(unpin, cuMemHostUnregister, void*)                                                                              \
+  X(free, cuMemFree_v2, Pointer)                                                                                    \
+  X(synchronise, cuCtxSynchronize)                                                                                  \
+  X(create_event, cuEventCreate, Event*, unsigned)                                                                  \
+  X(query_event, cuEventQuery, Event)                                                                               \
+  X(create_user_object, cuUserObjectCreate, UserObject*, void*, void (*)(void*), unsigned, unsigned)                \
+  X(retain_user_object, cuGraphRetainUserObject, Graph, UserObject, unsigned, unsigned)                             \
+  X(capture_info, cuStreamGetCaptureInfo_v2, Stream, int*, u64*, Graph*, const void**, std::size_t*)                \
   X(function_module, cuFuncGetModule, Module*, Function)                                                            \
   X(module_global, cuModuleGetGlobal_v2, Pointer*, std::size_t*, Module, const char*)                               \
   X(load_module, cuModuleLoadData, Module*, const void*)                                                            \
@@ -95,13 +110,18 @@ struct Driver {
 #define GPULOG_MEMBER(member, symbol, ...) Result (*member)(__VA_ARGS__);  // NOLINT(bugprone-macro-parentheses)
   GPULOG_CUDA_FUNCTIONS(GPULOG_MEMBER)
 #undef GPULOG_MEMBER
+  Result (*record_context)(Context, Event);  ///< cuCtxRecordEvent. Null before CUDA 12.5.
 };
 
 /// Loads and initialises the driver on first use. Throws, with the reason, where there is none or it sees no GPU.
+/// The next call then tries afresh.
 const Driver& driver();
 
 /// Whether this process has initialised the driver, and so holds GPU devices open.
 [[nodiscard]] bool driver_in_use() noexcept;
+
+/// Whether any code of this process has loaded the driver.
+[[nodiscard]] bool is_loaded() noexcept;
 
 /// The device of the calling thread's context, or -1. It neither loads nor initialises the driver.
 [[nodiscard]] int current_device() noexcept;

@@ -42,17 +42,18 @@ GPULOG_HD constexpr u32 striped_index(u32 cell, u32 stripe) {
 /// Wait sites take turns at kWaitTables, in the order in which they are first reached. A warp only ever stores to one,
 /// since reductions in the main loop of a matrix product cost it 8%.
 struct WaitTable {
-  struct alignas(16) Place {
+  /// Two sectors of the cache. Warps that shared one cost a matrix product another 6%.
+  struct alignas(64) Place {
     u8 lanes[32];  ///< Zero outside the wait, and inside it some bits of the clock, so that a new wait looks new.
     // What follows is of the warp's last entry.
     u32 block_x;
     u32 block_yz;
     u16 site;
     u16 entry;  ///< More such bits.
-    u32 first_value;
+    u32 values[5];
   };
   struct alignas(16) FurtherValues {
-    u32 words[kMaxWaitBytes / 4];
+    u32 words[4];
   };
 
   Place places[kWarpPlaces];
@@ -134,6 +135,8 @@ struct alignas(64) Handle {
   }
 };
 inline constexpr u32 kSessionOpen = 1U << 7;
+/// All the levels of a host handle whose library wants to hear of a site that is reached without a session.
+inline constexpr u32 kNoSessionYet = 1U << 6;
 
 /// For a new ring, whose segment the writers find at `segment`. It is off until it is given levels.
 GPULOG_HD inline Handle handle_for(EventControl* control, char* segment, const Description& description, u32 stamp) {

@@ -54,6 +54,7 @@ struct alignas(64) Status {
   u64 totals_version;   ///< Changes after the totals have been refreshed.
   u64 open_waits;       ///< How many of the wait slots are in use.
   u64 flush_requested;  ///< Answered by Progress::flush_done.
+  u64 exit_status;      ///< Set before kClosed, if the program is ending with one that is not zero.
 };
 
 /// Writers without room give up if the low half of the cursor, masked by the low half of this, equals the high half.

@@ -58,6 +58,14 @@ GPULOG_INLINE void await_delivery(const abi::Handle& handle, u32 tag) {
             static_cast<int>(abi::tag_of(load_from_host(&handle.header->progress.cursor)) - tag) <= 0));
 }
 
+/// With no session to take an assert's record. A kernel could only print through a call.
+GPULOG_INLINE void tell_of_failed_assert([[maybe_unused]] const char* file, [[maybe_unused]] u32 line,
+                                         [[maybe_unused]] const char* condition) {
+#ifndef __CUDA_ARCH__
+  gpulog_host_assert_unheard(file, line, condition);
+#endif
+}
+
 /// By the bits, so that fast math cannot assume it.
 template <char kCode, class Bits>
 GPULOG_INLINE bool is_finite([[maybe_unused]] Scalar<kCode, Bits> number) {

@@ -86,7 +86,8 @@
 #define GPULOG_IS_OPEN_(handle) ((handle.levels & ::gpulog::abi::kSessionOpen) != 0)
 #define GPULOG_COMPILED_(level) (::gpulog::detail::reaches(level, GPULOG_MIN_LEVEL))
 #define GPULOG_ENABLED_(handle, level) \
-  (GPULOG_COMPILED_(level) && GPULOG_UNLIKELY((handle.levels & 1U << static_cast<unsigned>(level)) != 0))
+  (GPULOG_COMPILED_(level) &&          \
+   GPULOG_UNLIKELY((::gpulog::detail::levels_in(handle) & 1U << static_cast<unsigned>(level)) != 0))
 
 // By its spelling, so that neither a variable called `info` nor a macro called DEBUG gets in the way.
 #define GPULOG_LEVEL_(spelling) ::gpulog::detail::LevelSpelled<::gpulog::detail::find_level(spelling)>::kValue
@@ -206,6 +207,8 @@
         ::gpulog::detail::await_delivery(                                                                        \
             gpulog_handle_,                                                                                      \
             gpulog_failure_.is_chosen ? gpulog_failure_.write(gpulog_handle_, GPULOG_LOWER_(__VA_ARGS__)) : 0U); \
+      } else {                                                                                                   \
+        ::gpulog::detail::tell_of_failed_assert(__FILE__, __LINE__, text);                                       \
       }                                                                                                          \
       ::gpulog::detail::trap();                                                                                  \
     }                                                                                                            \

@@ -45,8 +45,10 @@ struct Module {
 #ifdef __CUDA_ARCH__
     return gpulog_device_handle;
 #else
-    return *__atomic_load_n(static_cast<const abi::Handle* const*>(gpulog_host_handle(abi::kControlVersion)),
-                            __ATOMIC_ACQUIRE);
+    const abi::Handle& handle = *__atomic_load_n(
+        static_cast<const abi::Handle* const*>(gpulog_host_handle(abi::kControlVersion)), __ATOMIC_ACQUIRE);
+    if (GPULOG_UNLIKELY(handle.levels == abi::kNoSessionYet)) gpulog_host_site_unheard();
+    return handle;
 #endif
   }
 };

@@ -65,7 +65,7 @@ struct Packed {
 
   // NOLINTNEXTLINE(cppcoreguidelines-pro-type-member-init): its first line does.
   GPULOG_INLINE explicit Packed(const Values& values) {
-    __builtin_memset(words, 0, sizeof words);  // Under -rdc, a long `= {}` is loaded from global memory.
+    clear(words);  // Under -rdc, a long `= {}` is loaded from global memory.
     Packer<Packed> packer{*this, kStart, abi::kMaxEventBytes - kBytes};
     for_each_value(values, packer);
   }

@@ -49,6 +49,15 @@ GPULOG_INLINE To bit_cast(const From& from) {
 }
 
 template <class T>
+GPULOG_INLINE void clear(T& bytes) {
+#ifdef __CUDA_ARCH__
+  memset(&bytes, 0, sizeof bytes);
+#else
+  __builtin_memset(&bytes, 0, sizeof bytes);
+#endif
+}
+
+template <class T>
 GPULOG_INLINE T smaller(T a, T b) {
   return a < b ? a : b;
 }
@@ -376,6 +385,16 @@ GPULOG_INLINE u64* total_at(abi::EventControl* control, u32 cell, u32 /*stripe*/
 GPULOG_INLINE float from_half(u16 bits) { return bit_cast<float>(abi::widen_half(bits)); }
 
 #endif
+
+/// ptxas would load a word of constant memory again at each turn of a loop. Mixed with the clock, it stays in a
+/// register.
+GPULOG_INLINE u32 levels_in(const abi::Handle& handle) {
+  u32 ones = 0xff;
+#ifdef __CUDA_ARCH__
+  asm("{mov.u32 %0, %%clock; or.b32 %0, %0, 0xff;}" : "=r"(ones));
+#endif
+  return ones & handle.levels;
+}
 
 /// Keeps the compiler from working the address out anew for each constant offset from it.
 template <class T>

@@ -104,26 +104,31 @@ class WaitScope {
     static_assert(Layout<Values>::kRuns == 0 && Layout<Values>::kBytes <= abi::kMaxWaitBytes,
                   "gpulog: a wait holds up to 32 bytes of values, and no strings");
     if (!kOnGpu && !site.is_open()) return;
-    // Worked out before the branch, so that the compiler can move it out of a loop.
-    abi::WaitTable::Place* place = &table_of(site).places[site.seat.warp_place];
-    if (site.renew()) place = &table_of(site).places[site.seat.warp_place];
-    const u32 now = fast_clock();
-    using Note = Packed<decltype(concatenate(fields(u64{}, u32{}), values)), 0>;
-    const Note note{concatenate(fields(site.seat.block, site.id() | now << 16), values)};
     is_open_ = site.is_open();
-    const bool writes = is_open_ & site.leads(active_lanes());
-    store_if(writes, &place->block_x, note.words);
-    GPULOG_UNROLL
-    for (u32 word = 4; 4 * word < Note::kBytes; word += 4)
-      store_if(writes, &table_of(site).further[site.seat.warp_place].words[word - 4], note.words + word);
-    lane_ = &place->lanes[site.seat.lane];
-    before_ = replace_if(is_open_, lane_, now >> 16 | 0x80);
+    // Twice, so that nothing on the usual path depends on the branch, and its addresses can be worked out before a
+    // loop.
+    enter(site, values, is_open_ & site.is_known());
+    if (site.renew()) enter(site, values, true);
   }
 
   /// Lanes may leave at different times, so each takes away only itself.
   GPULOG_INLINE ~WaitScope() { replace_if(is_open_, lane_, before_); }
 
  private:
+  template <class Values>
+  GPULOG_INLINE void enter(const SteadySite& site, const Values& values, bool wanted) {
+    const u32 now = fast_clock();
+    using Note = Packed<decltype(concatenate(fields(u64{}, u32{}), values)), 0>;
+    const Note note{concatenate(fields(site.seat.block, site.id() | now << 16), values)};
+    abi::WaitTable::Place& place = table_of(site).places[site.seat.warp_place];
+    // Every lane stores the same words but for its values, and those of one of them stay.
+    store_if(wanted, &place.block_x, note.words);
+    if constexpr (Note::kBytes > 16) store_if(wanted, &place.values[1], note.words + 4);
+    if constexpr (Note::kBytes > 32) store_if(wanted, &table_of(site).further[site.seat.warp_place], note.words + 8);
+    lane_ = &place.lanes[site.seat.lane];
+    before_ = replace_if(wanted, lane_, now >> 16 | 0x80);
+  }
+
   GPULOG_INLINE static abi::WaitTable& table_of(const SteadySite& site) {
     // As a number, since the pointer is null while no session is open.
     constexpr u64 kFirst = sizeof(abi::EventControl) - sizeof(abi::EventControl::waits);

@@ -105,16 +105,18 @@ class SteadySite {
 
   [[nodiscard]] GPULOG_INLINE bool is_open() const { return (handle.levels & abi::kSessionOpen) != 0; }
 
+  [[nodiscard]] GPULOG_INLINE bool is_known() const { return lookup_.is_known(handle); }
+
   /// Returns whether the mirror was out of date in an open session, and the place has therefore changed.
   GPULOG_INLINE bool renew() {
-    if (!GPULOG_UNLIKELY(is_open() & !lookup_.is_known(handle))) return false;
+    if (!GPULOG_UNLIKELY(is_open() & !is_known())) return false;
     find_place();
     return true;
   }
 
   GPULOG_INLINE bool is_on() {
     // One test of both, so that it is made while the kernel's own loads are in flight.
-    if (GPULOG_UNLIKELY(!(is_open() & lookup_.is_known(handle)))) {
+    if (GPULOG_UNLIKELY(!(is_open() & is_known()))) {
       if (!is_open()) return false;
       find_place();
     }

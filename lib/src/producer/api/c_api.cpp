@@ -1,4 +1,5 @@
 // The functions of gpulog.h. No exception passes them.
+#include <fmt/format.h>
 #include <pthread.h>
 #include <sys/syscall.h>
 
@@ -23,46 +24,58 @@ namespace {
 using gpulog::core_of;
 using gpulog::guarded;
 using gpulog::is_own;
+using gpulog::survive;
+
+// What a job gets when gpulog cannot work. They do nothing, and need no memory.
+gpulog_session no_session{nullptr, 0};
+gpulog_step_ring no_step_ring{{nullptr, 0}, nullptr};
 
 thread_local uint32_t thread_id = 0;
 
 gpulog::StepWriterSide* side_of(const gpulog_step_ring* ring) {
-  return ring != nullptr && is_own(ring->session) ? ring->side.get() : nullptr;
+  return ring != nullptr && core_of(&ring->session) != nullptr ? ring->side.get() : nullptr;
 }
 
 }  // namespace
 
 const char* gpulog_version() { return GPULOG_VERSION; }
 
-const char* gpulog_last_error() { return gpulog::last_error.c_str(); }
+const char* gpulog_last_error() { return gpulog::last_error.data(); }
 
 gpulog_session* gpulog_session_open(const char* app, const gpulog_session_options* options) {
-  return guarded([&] {
-    return new gpulog_session{
-        gpulog::join_session(gpulog::Settings::read(app, options != nullptr ? *options : gpulog_session_options{}))};
+  if (options == nullptr || options->separate == 0)
+    gpulog::note_session_asked(options == nullptr || options->host_only == 0);
+  return guarded("nothing will be logged", &no_session, [&] {
+    auto session = std::make_unique<gpulog_session>();
+    session->core =
+        gpulog::join_session(gpulog::Settings::read(app, options != nullptr ? *options : gpulog_session_options{}));
+    return session.release();
   });
 }
 
 void gpulog_session_close(gpulog_session* session) {
-  if (session == nullptr || !is_own(*session)) return;
-  if (session->core) guarded([&] { gpulog::leave_session(session->core); });
+  if (session == nullptr || session == &no_session || !is_own(*session)) return;
+  if (session->core) survive("the session stays open", [&] { gpulog::leave_session(session->core); });
   delete session;
 }
 
 int gpulog_session_flush(gpulog_session* session) {
-  return guarded([&] { return core_of(session) == nullptr || core_of(session)->flush() ? 1 : 0; });
+  return guarded("a flush has failed", 0,
+                 [&] { return core_of(session) == nullptr || core_of(session)->flush() ? 1 : 0; });
 }
 
 void gpulog_session_set_level(gpulog_session* session, int level) {
   const auto known = static_cast<gpulog::Level>(std::clamp<int>(level, 0, gpulog::kLevels));
-  if (auto* core = core_of(session)) guarded([&] { core->set_level(known); });
+  if (auto* core = core_of(session)) core->set_level(known);
 }
 
 void gpulog_session_set_paused(gpulog_session* session, int paused) {
-  if (auto* core = core_of(session)) guarded([&] { core->set_paused(paused != 0); });
+  if (auto* core = core_of(session)) core->set_paused(paused != 0);
 }
 
 void gpulog_expect_dismissal(int by_pid) { gpulog::expect_dismissal(by_pid); }
+
+void gpulog_set_exit_status(int status) { gpulog::set_exit_status(status); }
 
 int gpulog_session_on_gpu(const gpulog_session* session) {
   return core_of(session) != nullptr && core_of(session)->gpu() != nullptr ? 1 : 0;
@@ -70,21 +83,21 @@ int gpulog_session_on_gpu(const gpulog_session* session) {
 
 gpulog_step_ring* gpulog_step_ring_open(gpulog_session* session, const gpulog_step_declaration* declarations,
                                         size_t count, const gpulog_step_layout* layout) {
-  return guarded([&] {
+  return guarded("a step ring will record nothing", &no_step_ring, [&] {
     const auto plan = gpulog::StepPlan::make({declarations, declarations == nullptr ? 0 : count}, layout);
-    if (core_of(session) == nullptr) return new gpulog_step_ring{};
+    if (core_of(session) == nullptr) return &no_step_ring;
     return new gpulog_step_ring{*session, session->core->add_step_ring(plan)};
   });
 }
 
 void gpulog_step_ring_close(gpulog_step_ring* ring) {
-  if (ring == nullptr || !is_own(ring->session)) return;
-  if (ring->side) guarded([&] { ring->session.core->remove_step_ring(ring->side); });
+  if (ring == nullptr || ring == &no_step_ring || !is_own(ring->session)) return;
+  if (ring->side) survive("its last steps may be missing", [&] { ring->session.core->remove_step_ring(ring->side); });
   delete ring;
 }
 
 void gpulog_step_ring_tick(gpulog_step_ring* ring, CUstream_st* stream) {
-  if (auto* side = side_of(ring)) guarded([&] { side->tick(stream); });
+  if (auto* side = side_of(ring)) survive("the step does not advance", [&] { side->tick(stream); });
 }
 
 gpulog_step_view gpulog_step_ring_view(const gpulog_step_ring* ring) {
@@ -110,7 +123,8 @@ uint32_t* gpulog_step_ring_counter(gpulog_step_ring* ring) {
 
 const char* gpulog_kernel_report(gpulog_session* session) {
   thread_local std::string report;
-  report = guarded([&] { return core_of(session) != nullptr ? core_of(session)->kernel_report() : std::string{}; });
+  report.clear();
+  if (auto* core = core_of(session)) survive("the kernel report is empty", [core] { report = core->kernel_report(); });
   return report.c_str();
 }
 
@@ -124,12 +138,13 @@ int gpulog_session_bind(gpulog_session* session, void* module, void* function) {
 int gpulog_current_gpu() { return gpulog::cuda::current_device(); }
 
 int gpulog_stream_is_idle(gpulog_session* session, CUstream_st* stream) {
-  return guarded(
-      [&] { return gpulog_session_on_gpu(session) == 0 || core_of(session)->gpu()->is_idle(stream) ? 1 : 0; });
+  const gpulog::Gpu* gpu = core_of(session) != nullptr ? core_of(session)->gpu() : nullptr;
+  return guarded("a stream counts as idle", 1,
+                 [&] { return gpu == nullptr || !gpu->context_exists() || gpu->is_idle(stream) ? 1 : 0; });
 }
 
 int gpulog_collect(gpulog_session* session, void (*visit)(const gpulog_record*, void*), void* context) {
-  return guarded([&] {
+  return guarded("some records were not collected", 1, [&] {
     auto* core = core_of(session);
     if (core == nullptr) return 1;
     if (core->collector() == nullptr)
@@ -141,10 +156,13 @@ int gpulog_collect(gpulog_session* session, void (*visit)(const gpulog_record*, 
 }
 
 void gpulog_module_add(gpulog_locator locate, uint32_t control_version) {
-  guarded([&] { gpulog::add_module(locate, control_version); });
+  gpulog::note_kernel_sites();
+  survive("some kernels will not log", [&] { gpulog::add_module(locate, control_version); });
 }
 
-void gpulog_module_remove(gpulog_locator locate) { gpulog::remove_module(locate); }
+void gpulog_module_remove(gpulog_locator locate) {
+  survive("a module stays listed", [&] { gpulog::remove_module(locate); });
+}
 
 const void* gpulog_host_handle(uint32_t control_version) {
   if (control_version == gpulog::abi::kControlVersion) [[likely]]
@@ -152,11 +170,20 @@ const void* gpulog_host_handle(uint32_t control_version) {
   // Code of any version reads zeros from this as off, or else the address of zeros.
   alignas(64) static const std::array<const void*, 16> kOff = [] {
     static const gpulog::abi::Handle kZeros{};
-    guarded(
-        [] { gpulog::notice("some code was compiled for another version of libgpulog and will not log; rebuild it"); });
+    gpulog::notice("some code was compiled for another version of libgpulog and will not log; rebuild it");
     return std::array<const void*, 16>{&kZeros};
   }();
   return &kOff;
+}
+
+void gpulog_host_site_unheard() {
+  gpulog::hear_host_handle();
+  gpulog::note_unheard();
+}
+
+void gpulog_host_assert_unheard(const char* file, uint32_t line, const char* condition) {
+  survive("an assert has failed",
+          [&] { gpulog::notice(fmt::format("{}:{}: assert failed: {}", file, line, condition)); });
 }
 
 uint64_t gpulog_host_clock_ns() {

@@ -1,38 +1,35 @@
 #pragma once
 
-#include <atomic>
+#include <array>
 #include <stdexcept>
-#include <string>
+#include <string_view>
 
 #include "sinks/output/notice.hpp"
 
 namespace gpulog {
 
-inline thread_local std::string last_error;
+/// Not a string, since the error may be that there is no memory.
+inline thread_local std::array<char, 1024> last_error{};
 
-/// Keeps exceptions out of the C interface: one becomes the thread's last error, and a zero result.
-template <class Body>
-auto guarded(const Body& body) noexcept -> decltype(body()) {
-  try {
-    return body();
-  } catch (const std::exception& error) {
-    last_error = error.what();
-    return decltype(body())();
-  }
+/// Keeps exceptions out of the C interface. A bad argument becomes the thread's last error, and a zero result. Any
+/// other failure is printed with its `consequence`, and the job goes on with `otherwise`.
+template <class Result, class Body>
+Result guarded(std::string_view consequence, Result otherwise, const Body& body) noexcept {
+  survive(consequence, [&] {
+    try {
+      otherwise = body();
+    } catch (const std::invalid_argument& error) {
+      last_error.at(std::string_view{error.what()}.copy(last_error.data(), last_error.size() - 1)) = 0;
+      otherwise = {};
+    }
+  });
+  return otherwise;
 }
 
-/// For the C functions that return 0 for a bad argument. Any other failure is printed once, and the job goes on.
+/// For the C functions that write records, and return 0 for a bad argument alone.
 template <class Body>
 int guarded_arguments(const Body& body) noexcept {
-  return guarded([&] {
-    static std::atomic<bool> told{false};
-    try {
-      body();
-    } catch (const std::runtime_error& error) {
-      if (!told.exchange(true)) notice(std::string{error.what()} + "; some records will be missing");
-    }
-    return 1;
-  });
+  return guarded("some records will be missing", 1, [&] { return body(), 1; });
 }
 
 }  // namespace gpulog

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "producer/session/session_core.hpp"
+#include "producer/session/unheard.hpp"
 
 // NOLINTNEXTLINE(readability-identifier-naming): a C name.
 struct gpulog_session {
@@ -15,7 +16,10 @@ namespace gpulog {
 inline bool is_own(const gpulog_session& session) { return session.generation == fork_generation(); }
 
 inline SessionCore* core_of(const gpulog_session* session) {
-  return session != nullptr && is_own(*session) ? session->core.get() : nullptr;
+  if (session == nullptr) return nullptr;
+  if (is_own(*session)) return session->core.get();
+  note_unheard();
+  return nullptr;
 }
 
 }  // namespace gpulog

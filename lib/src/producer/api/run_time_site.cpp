@@ -12,7 +12,7 @@ namespace gpulog {
 const RunTimeSite& RunTimeSite::of(const abi::Entry& entry) {
   static auto& known = *new std::map<std::string, RunTimeSite>;
   const std::string encoded = encode_entry(entry);
-  const auto held = hold_forks();  // As the lock, since a child may go on to use the map.
+  const auto held = hold_tables();
   if (known.size() == abi::kRunTimeSites && !known.contains(encoded))
     throw std::runtime_error{"there are too many different names and formats"};
   return known.try_emplace(encoded, encoded, entry.kind, static_cast<u32>(known.size())).first->second;
@@ -27,11 +27,13 @@ detail::SiteRef RunTimeSite::in(const abi::Handle& handle, Gpu* gpu) const {
   const auto bytes = static_cast<u32>(entry_.size() * sizeof(detail::Quarter));
   const detail::Quarter* entry = entry_.data();
   if (gpu != nullptr) {
-    const auto held = hold_forks();
+    auto held = hold_tables();
     cuda::Pointer& copy = copies_[gpu];
     if (copy == 0) {
+      held.unlock();
       const Gpu::Mapped memory = gpu->allocate_mapped(bytes);
       std::memcpy(memory.host, entry, bytes);
+      held.lock();
       copy = memory.device;
     }
     entry = std::bit_cast<const detail::Quarter*>(copy);

@@ -62,8 +62,12 @@ void launch(SessionCore* session, const gpulog_site& site, std::span<const gpulo
 
 using namespace gpulog;  // NOLINT(google-build-using-namespace): the C functions are outside it.
 
+namespace {
+gpulog_site no_site{};  // For when there is no memory or no room for another.
+}
+
 gpulog_site* gpulog_site_create(const gpulog_site_description* description) {
-  return guarded([&] {
+  return guarded("a site will log nothing", &no_site, [&] {
     const bool measures = description->is_measurement != 0;
     const abi::Entry site{.kind = measures ? abi::SiteKind::kMeasurement : abi::SiteKind::kMessage,
                           .level = static_cast<Level>(description->level),
@@ -79,11 +83,13 @@ gpulog_site* gpulog_site_create(const gpulog_site_description* description) {
   });
 }
 
-void gpulog_site_destroy(gpulog_site* site) { delete site; }
+void gpulog_site_destroy(gpulog_site* site) {
+  if (site != &no_site) delete site;
+}
 
 int gpulog_site_write(gpulog_session* session, const gpulog_site* site, const void* bytes, size_t size) {
   return guarded_arguments([&] {
-    if (site == nullptr) return;
+    if (site == nullptr || site == &no_site) return;
     const std::string_view record{static_cast<const char*>(bytes), size};
     if (size < site->parsed.value_bytes || size > abi::kMaxEventBytes ||
         Payload{site->parsed, record}.declared_bytes() != size) {
@@ -97,6 +103,6 @@ int gpulog_site_write(gpulog_session* session, const gpulog_site* site, const vo
 int gpulog_site_launch(gpulog_session* session, const gpulog_site* site, const gpulog_source* sources, size_t count,
                        const gpulog_rows* rows, CUstream_st* stream) {
   return guarded_arguments([&] {
-    if (site != nullptr) launch(core_of(session), *site, {sources, count}, rows, stream);
+    if (site != nullptr && site != &no_site) launch(core_of(session), *site, {sources, count}, rows, stream);
   });
 }

@@ -68,7 +68,7 @@ void stop(const gpulog_timer& timer) {
 }  // namespace
 
 gpulog_timer* gpulog_timer_start(const char* name, CUstream_st* stream) {
-  return guarded([&] {
+  return guarded<gpulog_timer*>("a timer measures nothing", nullptr, [&] {
     auto timer = std::make_unique<gpulog_timer>();
     timer->stream = stream;
 #ifdef GPULOG_HAS_NVTX
@@ -94,17 +94,14 @@ void gpulog_record_duration(gpulog_session* session, const char* name, uint64_t 
 }
 
 gpulog_gate* gpulog_gate_hold(CUstream_st* stream, uint64_t timeout_ns) {
-  return guarded([&]() -> gpulog_gate* {
-    try {
-      const std::shared_ptr<Gpu> gpu = Gpu::current();
-      const u64 token = ++last_token;
-      const Gpu::Mapped words = gpu->gate_words(token);
-      gpu->launch("gpulog_kernel_gate", stream, words.device, token, u64{timeout_ns});
-      return new gpulog_gate{reinterpret_cast<u64*>(words.host), token, static_cast<double>(timeout_ns) / 1e9};
-    } catch (const std::runtime_error& error) {
-      notice(fmt::format("{}; a StreamGate holds nothing", error.what()));
-      throw;
-    }
+  return guarded<gpulog_gate*>("a StreamGate holds nothing", nullptr, [&] {
+    const std::shared_ptr<Gpu> gpu = Gpu::current();
+    const u64 token = ++last_token;
+    const Gpu::Mapped words = gpu->gate_words(token);
+    auto gate = std::make_unique<gpulog_gate>(
+        gpulog_gate{reinterpret_cast<u64*>(words.host), token, static_cast<double>(timeout_ns) / 1e9});
+    gpu->launch("gpulog_kernel_gate", stream, words.device, token, u64{timeout_ns});
+    return gate.release();
   });
 }
 
@@ -113,7 +110,7 @@ int gpulog_gate_release(gpulog_gate* gate) {
   const std::unique_ptr<gpulog_gate> owner{gate};
   store_shared(gate->words, std::max(load_shared(gate->words), gate->token));
   if (load_shared(gate->words + 1) != gate->token) return 1;
-  guarded([gate] {
+  survive("a StreamGate timed out", [gate] {
     notice(
         fmt::format("a StreamGate timed out after {:g} s. While it was held, the host most likely queued too much work "
                     "(about 1000 launches fit), made a synchronising call, or launched a lazily loaded kernel for the "

@@ -6,11 +6,11 @@
 #include <array>
 #include <bit>
 #include <cstring>
-#include <filesystem>
-#include <set>
 #include <thread>
 
-#include "producer/session/fork.hpp"
+#include "os/per_process.hpp"
+#include "producer/gpu/device_labels.hpp"
+#include "producer/gpu/tools.hpp"
 #include "reader/sources/segment_view.hpp"
 
 // The fat binary of kernels.cu, or nothing in a build without nvcc.
@@ -23,47 +23,8 @@ asm(".pushsection .rodata\n.balign 16\n.hidden gpulog_kernels\ngpulog_kernels:\n
 extern "C" __attribute__((visibility("hidden"))) const char gpulog_kernels[];
 
 namespace gpulog {
-namespace {
 
 using namespace std::chrono_literals;
-
-/// The index that nvidia-smi shows on the node: the GPU's place among all of them in bus order. CUDA's own numbering
-/// starts again in each job and container.
-std::string node_index(std::string bus_id, int device) {
-  std::ranges::transform(bus_id, bus_id.begin(), [](unsigned char c) { return static_cast<char>(std::tolower(c)); });
-  std::set<std::string> all;
-  std::error_code ignored;
-  for (const auto& entry : std::filesystem::directory_iterator{"/sys/bus/pci/drivers/nvidia", ignored}) {
-    if (entry.path().filename().string().find(':') != std::string::npos) all.insert(entry.path().filename());
-  }
-  const auto found = all.find(bus_id);
-  return std::to_string(found == all.end() ? device : std::distance(all.begin(), found));
-}
-
-Labels describe_device(const cuda::Driver& api, int device) {
-  std::array<char, 128> name{};
-  std::array<char, 32> bus_id{};
-  std::array<unsigned char, 16> id{};
-  std::size_t memory = 0;
-  int major = 0;
-  int minor = 0;
-  api.device_name(name.data(), static_cast<int>(name.size()) - 1, device);
-  api.device_bus_id(bus_id.data(), static_cast<int>(bus_id.size()) - 1, device);
-  api.device_uuid(id.data(), device);
-  api.device_memory(&memory, device);
-  api.device_attribute(&major, cuda::kAttributeMajor, device);
-  api.device_attribute(&minor, cuda::kAttributeMinor, device);
-  std::string uuid = fmt::format("GPU-{:02x}", fmt::join(id, ""));
-  for (const std::size_t at : {24U, 20U, 16U, 12U}) uuid.insert(at, "-");
-  const std::string prefix{kDeviceLabelPrefix};
-  return {{"gpu", node_index(bus_id.data(), device)},
-          {prefix + "name", name.data()},
-          {prefix + "uuid", uuid},
-          {prefix + "memory_bytes", std::to_string(memory)},
-          {prefix + "compute_capability", fmt::format("{}.{}", major, minor)}};
-}
-
-}  // namespace
 
 std::shared_ptr<Gpu> Gpu::current(std::optional<int> ordinal) {
   const cuda::Driver& api = cuda::driver();
@@ -81,14 +42,21 @@ std::shared_ptr<Gpu> Gpu::current(std::optional<int> ordinal) {
     cuda::check(retained, "start a CUDA context");
     cuda::check(api.context_id(context, &id), "identify the context");
   }
-  const auto held = hold_forks();  // As the lock of this map, which is never freed, like all that a Gpu has.
-  static auto& known = *new std::map<std::pair<u64, u64>, std::shared_ptr<Gpu>>;
-  std::shared_ptr<Gpu>& gpu = known[{fork_generation(), id}];
-  if (!gpu) gpu = std::make_shared<Gpu>(context, device);
-  return gpu;
+  struct Known {
+    std::mutex mutex;
+    std::multimap<u64, std::shared_ptr<Gpu>> by_context;  // Never freed, like all that a Gpu has.
+  };
+  static PerProcess<Known> all;
+  const std::shared_ptr<Known> known = all.get([] { return std::make_shared<Known>(); });
+  const std::scoped_lock lock{known->mutex};
+  for (auto [each, end] = known->by_context.equal_range(id); each != end; ++each) {
+    if (!each->second->is_released_) return each->second;
+  }
+  return known->by_context.emplace(id, std::make_shared<Gpu>(context, device))->second;
 }
 
 Gpu::Scope::Scope(const Gpu& gpu) : api_{&gpu.api_} {
+  if (gpu.is_released_) throw std::runtime_error{"the session is closed"};
   if (!gpu.context_exists()) throw std::runtime_error{"the CUDA context has been destroyed"};
   cuda::check(api_->push_context(gpu.context_), "enter the CUDA context");
   api_->exchange_capture_mode(&mode_);
@@ -117,6 +85,8 @@ Gpu::Gpu(cuda::Context context, int device)
   }
   cuda::check(api_.create_stream(&copy_stream_, cuda::kStreamNonBlocking), "create a stream");
   cuda::check(api_.create_stream(&clock_stream_, cuda::kStreamNonBlocking), "create a stream");
+  cuda::check(api_.create_stream(&zero_stream_, cuda::kStreamNonBlocking), "create a stream");
+  zeros_ = allocate_mapped(kStagingBytes);
   staging_ = allocate_mapped(kStagingBytes);
   clock_word_ = allocate_mapped(sizeof(u64));
   gates_ = allocate_mapped(kGates * 16);
@@ -139,23 +109,48 @@ Gpu::Mapped Gpu::allocate_mapped(std::size_t bytes) {
   return std::exchange(spare_, {spare_.host + bytes, spare_.device + bytes});
 }
 
-bool Gpu::is_idle(cuda::Stream stream) const {
+Gpu::Capture Gpu::capture_of(cuda::Stream stream) const {
   const Scope scope{*this};
-  return api_.query_stream(stream) != cuda::kNotReady;
+  Capture capture;
+  int status = 0;
+  // The default stream answers with an error while a stream that synchronises with it is being captured.
+  const cuda::Result result = api_.capture_info(stream, &status, &capture.id, &capture.graph, nullptr, nullptr);
+  capture.is_capturing = result == cuda::kCaptureImplicit || (result == cuda::kSuccess && status != 0);
+  if (status != cuda::kCaptureActive) capture.graph = nullptr;
+  return capture;
 }
 
-cuda::Pointer Gpu::workspace(cuda::Stream stream, std::size_t bytes) {
-  constexpr u64 kStreamPerThread = 2;
+bool Gpu::is_idle(cuda::Stream stream) const {
   const Scope scope{*this};
-  int capturing = 0;
-  u64 capture = 0;
-  api_.capture_info(stream, &capturing, &capture);
-  const std::scoped_lock lock{allocating_};
-  cuda::Pointer& space =
-      workspaces_[{stream, capturing != 0 ? capture + 1 : 0,
-                   std::bit_cast<u64>(stream) == kStreamPerThread ? std::this_thread::get_id() : std::thread::id{}}];
-  if (space == 0) space = allocate(bytes);
-  return space;
+  return !capture_of(stream).is_capturing && api_.query_stream(stream) != cuda::kNotReady;
+}
+
+bool Gpu::stays_busy(bool is_exiting) const {
+  const Scope scope{*this};
+  cuda::Event all_work = nullptr;
+  const bool sees_all = is_exiting && api_.record_context != nullptr &&
+                        api_.create_event(&all_work, 0) == cuda::kSuccess &&
+                        api_.record_context(context_, all_work) == cuda::kSuccess;
+  for (const auto deadline = Clock::now() + 10ms; Clock::now() < deadline; std::this_thread::sleep_for(100us)) {
+    if (sees_all ? api_.query_event(all_work) != cuda::kNotReady : capture_of(nullptr).is_capturing || is_idle(nullptr))
+      return false;
+  }
+  return true;
+}
+
+void Gpu::keep(std::shared_ptr<std::byte> mapping) const {
+  const std::scoped_lock lock{owned_.mutex};
+  owned_.mappings.push_back(std::move(mapping));
+}
+
+void Gpu::release() {
+  const Scope scope{*this};
+  is_released_ = true;
+  api_.synchronise();
+  const std::scoped_lock lock{owned_.mutex};
+  for (const cuda::Pointer memory : owned_.allocations) api_.free(memory);
+  for (std::byte* host : owned_.pins) api_.unpin(host);
+  owned_.mappings.clear();
 }
 
 cuda::Pointer Gpu::handle_in(cuda::Module module, cuda::Function function) const {
@@ -194,6 +189,8 @@ cuda::Pointer Gpu::pin(std::byte* host, std::size_t bytes) const {
   cuda::Pointer device = 0;
   cuda::check(api_.pin(host, bytes, cuda::kRegisterPortableAndMapped), "pin host memory");
   cuda::check(api_.device_pointer(&device, host, 0), "find pinned memory's device address");
+  const std::scoped_lock lock{owned_.mutex};
+  owned_.pins.push_back(host);
   return device;
 }
 
@@ -202,9 +199,12 @@ cuda::Pointer Gpu::allocate(std::size_t bytes) {
   cuda::Pointer memory = 0;
   cuda::check(api_.allocate(&memory, bytes), "allocate device memory");
   // A memset would be a kernel, and wait for room on the GPU.
-  const std::vector<std::byte> zeros(std::min(bytes, kStagingBytes));
-  for (std::size_t done = 0; done < bytes; done += zeros.size())
-    write(memory + done, zeros.data(), std::min(bytes - done, zeros.size()));
+  for (std::size_t done = 0; done < bytes; done += kStagingBytes)
+    cuda::check(api_.copy(memory + done, zeros_.device, std::min(bytes - done, kStagingBytes), zero_stream_),
+                "clear device memory");
+  wait_for_copies(zero_stream_);
+  const std::scoped_lock lock{owned_.mutex};
+  owned_.allocations.push_back(memory);
   return memory;
 }
 
@@ -216,12 +216,12 @@ SharedMemory Gpu::create_shared(Transport transport, std::size_t bytes, cuda::Po
   return memory;
 }
 
-void Gpu::wait_for_copies() const {
+void Gpu::wait_for_copies(cuda::Stream stream) const {
   const Clock::time_point began = Clock::now();
   cuda::Result state = cuda::kNotReady;
-  while ((state = api_.query_stream(copy_stream_)) == cuda::kNotReady) {
+  while ((state = api_.query_stream(stream)) == cuda::kNotReady) {
     const Clock::duration waited = Clock::now() - began;
-    if (waited > 10s) throw std::runtime_error{"a copy did not finish within 10 s"};
+    if (waited > 10s && !is_under_tool()) throw std::runtime_error{"a copy did not finish within 10 s"};
     if (waited > 100us) std::this_thread::sleep_for(std::min<Clock::duration>(waited / 4, 5ms));
   }
   cuda::check(state, "copy between the host and the GPU");
@@ -230,12 +230,12 @@ void Gpu::wait_for_copies() const {
 void Gpu::write(cuda::Pointer to, const void* from, std::size_t bytes) {
   const Scope scope{*this};
   const std::scoped_lock lock{copying_};
-  wait_for_copies();
+  wait_for_copies(copy_stream_);
   for (std::size_t done = 0; done < bytes; done += kStagingBytes) {
     const std::size_t part = std::min(bytes - done, kStagingBytes);
     std::memcpy(staging_.host, static_cast<const std::byte*>(from) + done, part);
     cuda::check(api_.copy(to + done, staging_.device, part, copy_stream_), "copy to the GPU");
-    wait_for_copies();
+    wait_for_copies(copy_stream_);
   }
 }
 
@@ -245,7 +245,7 @@ void Gpu::read(void* to, cuda::Pointer from, std::size_t bytes) {
   for (std::size_t done = 0; done < bytes; done += kStagingBytes) {
     const std::size_t part = std::min(bytes - done, kStagingBytes);
     cuda::check(api_.copy(staging_.device, from + done, part, copy_stream_), "copy from the GPU");
-    wait_for_copies();
+    wait_for_copies(copy_stream_);
     std::memcpy(static_cast<std::byte*>(to) + done, staging_.host, part);
   }
 }
@@ -260,6 +260,7 @@ void Gpu::launch_grid(std::string_view kernel, std::array<u32, 3> grid, u32 thre
 /// The kernel's store reaches the host about a microsecond after it read the clock, however long it waited to start.
 /// So the moment at which a spinning thread sees that store gives the offset.
 void Gpu::calibrate(int attempts) {
+  if (is_under_tool()) return;
   const Scope scope{*this};
   const std::scoped_lock lock{calibrating_};
   auto* word = reinterpret_cast<u64*>(clock_word_.host);

@@ -9,6 +9,7 @@
 #include <span>
 #include <thread>
 
+#include "producer/gpu/workspaces.hpp"
 #include "reader/decode/clock.hpp"
 #include "reader/decode/ring.hpp"
 #include "transport/cuda_driver.hpp"
@@ -17,7 +18,7 @@
 namespace gpulog {
 
 /// Any thread may call the methods. They throw on failure, never touch a capture, and never wait without a bound.
-/// Nothing is ever freed: that would synchronise, and a graph replayed later may still use it.
+/// Nothing is freed unless it is released: that would synchronise, and a graph replayed later may still use it.
 class Gpu {
  public:
   /// The Gpu of the calling thread's context; without one, of device 0's primary context. Throws the reason if there
@@ -60,10 +61,28 @@ class Gpu {
                    void** arguments) const;
 
   [[nodiscard]] u32 multiprocessors() const { return multiprocessors_; }
+
+  struct Capture {
+    bool is_capturing = false;
+    u64 id = 0;
+    cuda::Graph graph = nullptr;  ///< Unless the capture has failed.
+  };
+  [[nodiscard]] Capture capture_of(cuda::Stream stream) const;
+
+  /// A stream that is being captured is not asked, since that would end the capture.
   [[nodiscard]] bool is_idle(cuda::Stream stream) const;
 
-  /// Device memory, zeroed at first, that no launch outside this stream (or this capture of it) is given.
-  cuda::Pointer workspace(cuda::Stream stream, std::size_t bytes);
+  /// Whether the program's work goes on for another 10 ms. Only when it `is_exiting` does that cover non-blocking
+  /// streams, since the driver ends every capture to answer for those.
+  [[nodiscard]] bool stays_busy(bool is_exiting) const;
+
+  [[nodiscard]] Workspaces& workspaces() { return workspaces_; }
+
+  /// Keeps memory mapped that kernels may still write.
+  void keep(std::shared_ptr<std::byte> mapping) const;
+
+  /// Waits for all kernels and frees everything, for a leak checker. The next `current` makes a new Gpu.
+  void release();
 
   /// The handle of a module that NVRTC compiled. Throws std::invalid_argument if it has none.
   [[nodiscard]] cuda::Pointer handle_in(cuda::Module module, cuda::Function function) const;
@@ -84,6 +103,7 @@ class Gpu {
   [[nodiscard]] bool is_current() const;
 
   /// Measures what to add to the GPU's clock for Unix time. Keeps the last result when the GPU is too busy to tell.
+  /// Under a tool it launches nothing, and the offset stays zero.
   void calibrate(int attempts);
   [[nodiscard]] u64 clock_offset_ns() const { return clock_offset_ns_; }
 
@@ -96,7 +116,7 @@ class Gpu {
   static constexpr u64 kGates = 4096;
 
   cuda::Pointer pin(std::byte* host, std::size_t bytes) const;
-  void wait_for_copies() const;
+  void wait_for_copies(cuda::Stream stream) const;
 
   const cuda::Driver& api_ = cuda::driver();
   cuda::Context context_;
@@ -106,9 +126,20 @@ class Gpu {
   Labels labels_;
   std::map<std::string_view, cuda::Function> kernels_;
   Mapped gates_{};
+  cuda::Stream zero_stream_ = nullptr;
+  Mapped zeros_{};
+  Workspaces workspaces_{*this};
+
+  struct Owned {
+    std::mutex mutex;
+    std::vector<cuda::Pointer> allocations;
+    std::vector<std::byte*> pins;
+    std::vector<std::shared_ptr<std::byte>> mappings;
+  };
+  mutable Owned owned_;
+  std::atomic<bool> is_released_{false};
 
   std::mutex allocating_;
-  std::map<std::tuple<cuda::Stream, u64, std::thread::id>, cuda::Pointer> workspaces_;
   Mapped spare_{};
   std::size_t spare_bytes_ = 0;
 

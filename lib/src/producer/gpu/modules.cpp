@@ -37,7 +37,8 @@ Modules& modules() {
 }
 
 constexpr abi::Handle kOff{};
-const abi::Handle* handle_for_host = &kOff;
+constexpr abi::Handle kUnheard{.levels = abi::kNoSessionYet};
+const abi::Handle* handle_for_host = &kUnheard;
 
 /// Waits for a dlopen in progress to finish, and keeps the library from being unloaded meanwhile.
 std::shared_ptr<void> hold_library_of(gpulog_locator locate) {
@@ -125,7 +126,7 @@ const abi::Handle* const* host_handle() { return &handle_for_host; }
 
 void set_host_handle(const abi::Handle& handle) {
   // Never freed, since a thread may be in the middle of a site. There are few: levels and step rings rarely change.
-  const auto held = hold_forks();
+  const auto held = hold_tables();
   static auto& all = *new std::list<abi::Handle>;
   const abi::Handle* chosen = &kOff;
   if (handle.levels != 0) {
@@ -135,6 +136,11 @@ void set_host_handle(const abi::Handle& handle) {
   __atomic_store_n(&handle_for_host, chosen, __ATOMIC_RELEASE);
 }
 
-void clear_host_handle() { __atomic_store_n(&handle_for_host, &kOff, __ATOMIC_RELEASE); }
+void clear_host_handle() { __atomic_store_n(&handle_for_host, &kUnheard, __ATOMIC_RELEASE); }
+
+void hear_host_handle() {
+  const abi::Handle* unheard = &kUnheard;
+  __atomic_compare_exchange_n(&handle_for_host, &unheard, &kOff, false, __ATOMIC_ACQ_REL, __ATOMIC_ACQUIRE);
+}
 
 }  // namespace gpulog

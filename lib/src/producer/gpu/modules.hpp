@@ -56,6 +56,9 @@ class ModuleBinder {
 /// Where host threads find the current handle. A handle itself never changes.
 const abi::Handle* const* host_handle();
 void set_host_handle(const abi::Handle& handle);
+
+/// Turns it off, but for the next site, which reports to the library. `hear_host_handle` ends that.
 void clear_host_handle();
+void hear_host_handle();
 
 }  // namespace gpulog

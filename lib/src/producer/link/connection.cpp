@@ -46,7 +46,8 @@ bool Connection::connect(Clock::time_point now) {
   for (const std::string& path : sockets_) {
     try {
       const auto held = hold_forks();
-      socket_ = connect_to(path, SOCK_SEQPACKET);
+      socket_ = GuardedFd{connect_to(path, SOCK_SEQPACKET)};
+      checked(socket_.get(), "examine a socket");
     } catch (const std::runtime_error& error) {
       const auto* system = dynamic_cast<const std::system_error*>(&error);
       const bool exists = system == nullptr || system->code() != std::errc::no_such_file_or_directory;
@@ -66,9 +67,20 @@ bool Connection::connect(Clock::time_point now) {
 
 void Connection::send(const Message& message, int fd) {
   // A daemon that has hung up may have said why, which `receive` is about to find.
-  if (!socket_ || (backlog_.empty() && (send_message(socket_.get(), message, fd) || errno != EAGAIN))) return;
+  if (!socket_ || note_if_closed(socket_.get()) ||
+      (backlog_.empty() && (send_message(socket_.get(), message, fd) || errno != EAGAIN)))
+    return;
   const auto held = hold_forks();
-  backlog_.emplace_back(message, Fd{fd < 0 ? -1 : fcntl(fd, F_DUPFD_CLOEXEC, STDERR_FILENO + 1)});
+  backlog_.emplace_back(message, GuardedFd{Fd{fd < 0 ? -1 : fcntl(fd, F_DUPFD_CLOEXEC, STDERR_FILENO + 1)}});
+}
+
+bool Connection::note_if_closed(int fd) {
+  if (fd >= 0) return false;
+  absence_ = {Cause::kUnreachable,
+              "the program has closed gpulog's descriptors, as closefrom does, so the daemon is out of reach; open the "
+              "session after that"};
+  silent_ = true;
+  return true;
 }
 
 void Connection::send_backlog() {
@@ -82,6 +94,10 @@ void Connection::send_backlog() {
 
 Received Connection::receive() {
   if (!socket_) return {};
+  if (note_if_closed(socket_.get())) {
+    close(absence_.text);
+    return {Received::State::kClosed};
+  }
   try {
     Received received = receive_message(socket_.get());
     if (received.state == Received::State::kMessage) note(received.message);

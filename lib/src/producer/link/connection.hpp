@@ -5,6 +5,7 @@
 #include <optional>
 #include <vector>
 
+#include "os/guarded_fd.hpp"
 #include "producer/session/fork.hpp"
 #include "reader/decode/clock.hpp"
 #include "transport/protocol.hpp"
@@ -47,6 +48,9 @@ class Connection {
   /// The daemon has missed a deadline. Until it speaks again, nobody waits for it.
   void note_silence() { silent_ = true; }
 
+  /// Returns true, having taken note, if the program has closed `fd`.
+  bool note_if_closed(int fd);
+
   [[nodiscard]] bool is_open() const { return static_cast<bool>(socket_); }
   [[nodiscard]] bool is_worth_waiting_for() const { return is_open() && !silent_; }
   [[nodiscard]] bool has_backlog() const { return !backlog_.empty(); }
@@ -61,14 +65,14 @@ class Connection {
   void note(const Message& message);
 
   std::vector<std::string> sockets_;
-  Fd socket_;
+  GuardedFd socket_;
   std::string path_;
   u64 token_ = 0;
   std::optional<Message> welcome_;
   bool silent_ = false;
   Absence absence_;
   Clock::time_point next_attempt_;
-  std::deque<std::pair<Message, Fd>> backlog_;
+  std::deque<std::pair<Message, GuardedFd>> backlog_;
   std::optional<ChildCleanup> in_child_;
 };
 

@@ -2,9 +2,7 @@
 
 #include <fmt/format.h>
 #include <poll.h>
-#include <sys/eventfd.h>
 
-#include "os/above_stdio.hpp"
 #include "os/thread.hpp"
 #include "reader/decode/level.hpp"
 #include "sinks/output/notice.hpp"
@@ -32,35 +30,35 @@ bool is_closed(const Segment& segment) { return (load_shared(&segment.status().f
 Link::Link(Collector* collector, std::function<void(Level)> on_level)
     : collector_{collector}, on_level_{std::move(on_level)}, daemon_{socket_candidates()} {
   if (collector_ != nullptr) return;
-  {
-    const auto held = hold_forks();
-    wake_ = above_stdio(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK), "create an eventfd");
-    in_child_.emplace([this] { close(wake_.get()); });
-  }
+  waker_.emplace();
   daemon_.connect(Clock::now());
-  thread_ = start_thread("gpulog-link", [this] { run(); });
+  thread_ = start_thread("gpulog-link", [this, shared = shared_] { run(*shared); });
 }
 
 Link::~Link() {
   if (thread_.joinable()) {
-    {
-      const std::scoped_lock lock{mutex_};
-      stopping_ = true;
-    }
-    eventfd_write(wake_.get(), 1);
-    thread_.join();
+    Lock lock{mutex_};
+    shared_->stopping = true;
+    const bool is_woken = waker_->wake();
+    lock.unlock();
+    is_woken ? thread_.join() : thread_.detach();
   }
-  const std::string summary =
-      local_ && collector_ == nullptr ? local_->describe(summary_of) + local_->describe(kernel_report_of) : "";
-  if (has_granted_ && !summary.empty()) notice("a daemon read part of this run; what follows covers only the rest");
-  print_raw(summary);
+  survive("there is no summary", [this] {
+    const std::string summary =
+        local_ && collector_ == nullptr ? local_->describe(summary_of) + local_->describe(kernel_report_of) : "";
+    if (has_granted_ && !summary.empty()) notice("a daemon read part of this run; what follows covers only the rest");
+    print_raw(summary);
+  });
   local_.reset();
-  in_child_.reset();
+}
+
+void Link::wake() const {
+  if (waker_) waker_->wake();
 }
 
 void Link::send(const Message& message, int fd) {
   daemon_.send(message, fd);
-  if (daemon_.has_backlog()) eventfd_write(wake_.get(), 1);
+  if (daemon_.has_backlog()) wake();
 }
 
 void Link::offer(u64 id, const Entry& entry) {
@@ -68,7 +66,7 @@ void Link::offer(u64 id, const Entry& entry) {
   const SharedMemory& memory = entry.segment->memory();
   Message message = Message::make(MessageType::kOffer, id, memory.bytes);
   message.transport = static_cast<u64>(memory.transport);
-  send(message, memory.fd.get());
+  if (const int fd = entry.segment->fd(); !daemon_.note_if_closed(fd)) send(message, fd);
 }
 
 void Link::advance(u64 id, Entry& entry, CustodyEvent event) {
@@ -106,7 +104,8 @@ void Link::read_here(u64 id, Entry& entry) try {
   if (told_ != Told::kTooEarly) tell_of_reading_here();
   const bool meant_for_daemon = daemon_.absence().cause != Absence::Cause::kNeverSeen;
   entry.feed = local_->read(*entry.segment, meant_for_daemon, [this, id](const Stop& stop) {
-    if (stop.failed()) notice("stopped reading a ring: " + stop.problem);
+    if (stop.failed())
+      survive("a ring is no longer read", [&stop] { notice("stopped reading a ring: " + stop.problem); });
     const std::scoped_lock lock{mutex_};
     const auto found = entries_.find(id);
     if (found == entries_.end()) return;
@@ -117,8 +116,8 @@ void Link::read_here(u64 id, Entry& entry) try {
 } catch (const std::exception& error) {
   entry.custody = Custody::kWaiting;  // To be tried again.
   if (std::exchange(told_, Told::kOfFailure) == Told::kOfFailure) return;
-  eventfd_write(wake_.get(), 1);
-  notice(fmt::format("cannot read the records here: {}", error.what()));
+  wake();
+  notice(error, "cannot read the records here");
 }
 
 void Link::tell_of_reading_here() {
@@ -170,24 +169,29 @@ void Link::receive() {
   }
 }
 
-void Link::run() {
-  for (Lock lock{mutex_}; !stopping_; changed_.notify_all()) {
+void Link::attend() {
+  waker_->clear();
+  daemon_.send_backlog();
+  receive();
+  if (daemon_.connect(Clock::now())) {
+    for (const auto& [id, entry] : entries_) offer(id, entry);
+  }
+  rescue_overdue();
+}
+
+/// A poll keeps its files open. So if the program closes them meanwhile, the daemon goes on reading.
+void Link::run(Shared& shared) {
+  for (Lock lock{shared.mutex}; !shared.stopping; changed_.notify_all()) {
     const auto events = static_cast<short>(POLLIN | (daemon_.has_backlog() ? POLLOUT : 0));
-    std::array<pollfd, 2> watched{{{wake_.get(), POLLIN, 0}, {daemon_.fd(), events, 0}}};
-    const bool settled = daemon_.is_open() && std::ranges::none_of(entries_, [](const auto& entry) {
-                           return entry.second.custody == Custody::kWaiting;
-                         });
+    std::array<pollfd, 2> watched{{{waker_->fd(), POLLIN, 0}, {daemon_.fd(), events, 0}}};
+    const bool settled =
+        watched[0].fd >= 0 && watched[1].fd >= 0 &&
+        std::ranges::none_of(entries_, [](const auto& entry) { return entry.second.custody == Custody::kWaiting; });
     lock.unlock();
-    poll(watched.data(), watched.size(), settled ? -1 : 50);
-    eventfd_t ignored = 0;
-    eventfd_read(wake_.get(), &ignored);
+    if (poll(watched.data(), watched.size(), settled ? -1 : 50) < 0) std::this_thread::sleep_for(50ms);
     lock.lock();
-    daemon_.send_backlog();
-    receive();
-    if (daemon_.connect(Clock::now())) {
-      for (const auto& [id, entry] : entries_) offer(id, entry);
-    }
-    rescue_overdue();
+    if (shared.stopping) return;
+    survive("records may go to the daemon late, or not at all", [this] { attend(); });
   }
 }
 

@@ -7,6 +7,7 @@
 #include "producer/link/connection.hpp"
 #include "producer/link/custody.hpp"
 #include "producer/link/local_reader.hpp"
+#include "producer/link/waker.hpp"
 #include "producer/session/dismissal.hpp"
 
 namespace gpulog {
@@ -47,9 +48,12 @@ class Link {
     std::shared_ptr<Feed> feed;  ///< The library's.
     std::unique_ptr<ClosedOnDismissal> on_dismissal;
   };
+  struct Shared;
   using Lock = std::unique_lock<std::mutex>;
 
-  void run();
+  void run(Shared& shared);
+  void attend();
+  void wake() const;
   void receive();
   void handle(const Received& received);
   void offer(u64 id, const Entry& entry);
@@ -66,18 +70,22 @@ class Link {
   std::function<void(Level)> on_level_;
   const RescueFile::Options rescue_file_ = RescueFile::Options::from_environment();
 
-  std::mutex mutex_;
+  /// The thread keeps this, for when it cannot be woken and is left behind in its poll.
+  struct Shared {
+    std::mutex mutex;
+    bool stopping = false;
+  };
+  const std::shared_ptr<Shared> shared_ = std::make_shared<Shared>();
+  std::mutex& mutex_ = shared_->mutex;
   std::condition_variable changed_;
   std::map<u64, Entry> entries_;
   u64 last_id_ = 0;
   Connection daemon_;
-  Fd wake_;
-  bool stopping_ = false;
+  std::optional<Waker> waker_;
   bool has_granted_ = false;
   std::optional<std::string> report_;
   /// What the user was last told of where records go.
   enum class Told : u8 { kTooEarly, kNothing, kHere, kOfFailure } told_ = Told::kTooEarly;
-  std::optional<ChildCleanup> in_child_;
   std::unique_ptr<LocalReader> local_;
   std::thread thread_;
 };

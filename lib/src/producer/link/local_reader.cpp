@@ -59,7 +59,8 @@ void LocalReader::add_line_sinks(const SegmentView& segment, const Ring& ring, b
     if (const std::string path = rescue->file->path(); !path.empty()) set_place(segment.header().diversion, path);
     const auto on_done = [segment, rescue](u64 written, u64 lost) {
       abi::Diversion& diversion = segment.header().diversion;
-      if (written != 0) set_place(diversion, rescue->file->path());
+      if (written != 0)
+        survive("the daemon will not name the file", [&] { set_place(diversion, rescue->file->path()); });
       add(diversion.kept, 0 - lost);
       add(diversion.unkept, lost);
     };

@@ -73,9 +73,8 @@ void RescueFile::create() {
   std::string path;
   std::string problems;
   const auto keep = [&](Fd file, const std::string& place) {
-    file = above_stdio(std::move(file));
-    if (!file) problems += fmt::format("cannot create a file at \"{}\": {}; ", place, last_error());
-    file_ = std::move(file);
+    file_ = GuardedFd{above_stdio(std::move(file))};
+    if (!file_) problems += fmt::format("cannot create a file at \"{}\": {}; ", place, last_error());
   };
   if (!options_.wanted.empty() && options_.wanted != options_.temporary_directory)
     keep(create_at(options_.wanted, path), options_.wanted);
@@ -90,6 +89,7 @@ void RescueFile::create() {
 
 std::size_t RescueFile::write(std::string_view lines) {
   last_write_ = 0;
+  if (file_.get() < 0) file_ = {};  // The program may have closed it.
   if (!file_) create();
   if (!file_ || is_full_) return 0;
   is_full_ = size_ + lines.size() > options_.most_bytes;

@@ -4,6 +4,7 @@
 #include <mutex>
 #include <string>
 
+#include "os/guarded_fd.hpp"
 #include "sinks/output/device.hpp"
 
 namespace gpulog {
@@ -33,7 +34,7 @@ class RescueFile final : public Device {
   void complain(const std::string& problem);
 
   const Options options_;
-  Fd file_;
+  GuardedFd file_;
   u64 size_ = 0;
   std::size_t last_write_ = 0;
   bool is_full_ = false;

@@ -85,9 +85,10 @@ void EventRing::fetch_waits() {
       if (static_cast<i64>(now - since_ns) < i64{kLastingNs} || count == abi::kWarpPlaces) continue;
 
       const auto inside = static_cast<u64>(32 - std::ranges::count(note.lanes, 0));
-      abi::Wait wait{inside, note.site, since_ns, note.block_x, note.block_yz, {note.first_value}};
+      abi::Wait wait{inside, note.site, since_ns, note.block_x, note.block_yz, {}};
       if (further.empty()) further = fetch(control_->waits[table].further, abi::kWarpPlaces);
-      std::copy_n(further[place].words, std::size(wait.values) - 1, &wait.values[1]);
+      std::copy_n(further[place].words, std::size(wait.values) - std::size(note.values),
+                  std::ranges::copy(note.values, wait.values).out);
       for (const u64 word : std::bit_cast<std::array<u64, sizeof wait / 8>>(wait)) store_shared(published++, word);
       ++count;
     }

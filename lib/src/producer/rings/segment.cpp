@@ -7,7 +7,7 @@
 namespace gpulog {
 
 Segment::Segment(const abi::Description& description, std::string_view catalog, Transport transport, const Gpu* gpu)
-    : on_gpu_{gpu != nullptr} {
+    : gpu_{gpu} {
   const abi::Layout layout = abi::layout_of(description);
   const auto held = hold_forks();
   if (gpu != nullptr) {
@@ -16,13 +16,14 @@ Segment::Segment(const abi::Description& description, std::string_view catalog, 
     memory_ = create_memfd(layout.bytes);
     writers_address_ = std::bit_cast<u64>(memory_.mapping.get());
   }
+  fd_ = GuardedFd{std::move(memory_.fd)};
   auto& header = *reinterpret_cast<abi::Header*>(memory_.mapping.get());
   header.description = description;
   if (description.kind == abi::kStepSource) header.status.claimed = header.progress.cursor = description.first_step - 1;
   catalog.copy(reinterpret_cast<char*>(memory_.mapping.get() + layout.catalog), catalog.size());
   view_.emplace(memory_.mapping, memory_.bytes);
   in_child_.emplace([this] {
-    close(memory_.fd.get());
+    close(fd_.get());
     blank();
   });
 }
@@ -30,11 +31,19 @@ Segment::Segment(const abi::Description& description, std::string_view catalog, 
 Segment::~Segment() {
   const auto held = hold_forks();
   in_child_.reset();
-  memory_.fd = {};
-  if (!exposed_) return;
-  if (!on_gpu_) blank();
-  static auto& kept = *new std::vector<std::shared_ptr<std::byte>>;  // NOLINT(bugprone-unhandled-exception-at-new)
-  kept.push_back(memory_.mapping);
+  fd_ = {};
+  if (exposed_ && gpu_ == nullptr) blank();
+}
+
+void Segment::keep_mapped() {
+  static auto& kept = *new std::vector<std::shared_ptr<std::byte>>;
+  if (gpu_ != nullptr) {
+    gpu_->keep(memory_.mapping);
+  } else {
+    const auto held = hold_tables();
+    kept.push_back(memory_.mapping);
+  }
+  exposed_ = true;
 }
 
 void Segment::blank() const {

@@ -4,6 +4,7 @@
 #include <bit>
 #include <optional>
 
+#include "os/guarded_fd.hpp"
 #include "producer/gpu/gpu.hpp"
 #include "producer/session/fork.hpp"
 #include "reader/sources/segment_view.hpp"
@@ -21,6 +22,8 @@ class Segment {
   ~Segment();
 
   [[nodiscard]] const SharedMemory& memory() const { return memory_; }
+  /// -1 if the program has closed it.
+  [[nodiscard]] int fd() const { return fd_.get(); }
   [[nodiscard]] const SegmentView& view() const { return *view_; }
   [[nodiscard]] abi::Status& status() const { return view_->header().status; }
   void set_flag(abi::StatusFlag flag) const { __atomic_fetch_or(&status().flags, flag, __ATOMIC_ACQ_REL); }
@@ -29,16 +32,18 @@ class Segment {
   /// The address at which the segment's writers reach this offset.
   template <class T>
   T* expose(u64 offset) {
-    exposed_ = true;
+    if (!exposed_) keep_mapped();
     return std::bit_cast<T*>(writers_address_ + offset);
   }
 
  private:
+  void keep_mapped();
   void blank() const;
 
-  SharedMemory memory_;
+  SharedMemory memory_;  ///< Without its descriptor.
+  GuardedFd fd_;
   u64 writers_address_ = 0;
-  bool on_gpu_;
+  const Gpu* gpu_;
   bool exposed_ = false;
   std::optional<SegmentView> view_;
   std::optional<ChildCleanup> in_child_;

@@ -1,7 +1,5 @@
 #include "producer/rings/step_ring.hpp"
 
-#include <fmt/format.h>
-
 #include "gpulog/device/tick.hpp"
 #include "sinks/output/notice.hpp"
 
@@ -52,7 +50,7 @@ void StepWriterSide::tick(cuda::Stream stream) {
   try {
     gpu_->launch("gpulog_kernel_tick", stream, control_);
   } catch (const std::runtime_error& error) {
-    if (!tick_failed_.exchange(true)) notice(fmt::format("{}; the step does not advance", error.what()));
+    if (!tick_failed_.exchange(true)) notice(error, "the step does not advance");
   }
 }
 

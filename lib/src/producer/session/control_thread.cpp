@@ -1,16 +1,19 @@
 #include "producer/session/control_thread.hpp"
 
 #include "os/thread.hpp"
+#include "producer/gpu/tools.hpp"
+#include "sinks/output/notice.hpp"
 
 namespace gpulog {
 namespace {
 
 using namespace std::chrono_literals;
 constexpr auto kPatience = 3s;
+constexpr auto kPatienceUnderTool = 600s;
 
 /// A round that was blocked before the wait began uses up the patience too, so a program is held up only once.
 Clock::time_point deadline_after(Clock::time_point busy_since) {
-  return std::min(busy_since, Clock::now()) + kPatience;
+  return std::min(busy_since, Clock::now()) + (is_under_tool() ? kPatienceUnderTool : kPatience);
 }
 
 }  // namespace
@@ -24,7 +27,7 @@ ControlThread::ControlThread(std::function<void()> upkeep) {
       const u64 request = state->requested;
       state->busy_since = Clock::now();
       lock.unlock();
-      upkeep();
+      survive("totals and waits may be late", upkeep);
       lock.lock();
       state->busy_since = Clock::time_point::max();
       state->served = request;

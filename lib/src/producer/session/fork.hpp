@@ -15,6 +15,9 @@ u64 fork_generation();
 /// Keeps fork() waiting. Hold it from making an fd until a ChildCleanup has it, and likewise when closing it.
 [[nodiscard]] std::unique_lock<std::recursive_mutex> hold_forks();
 
+/// A lock that is only ever held briefly, never around hold_forks(), and that a forked child finds free.
+[[nodiscard]] std::unique_lock<std::mutex> hold_tables();
+
 /// While this lives, `action` runs in each forked child. It may make system calls only.
 class ChildCleanup {
  public:

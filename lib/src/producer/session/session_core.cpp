@@ -129,6 +129,12 @@ void SessionCore::upkeep() {
     attempt([&ring] { ring->publish(); });
     if (faulted_ && gpu_->context_exists()) ring->note_fault();  // A reset is no fault.
   }
+  if (faulted_ && !gpu_->context_exists() && !std::exchange(has_told_of_reset_, true)) {
+    notice(
+        "cudaDeviceReset has ended the session's context, and with it the last 250 ms of its kernels' counters and "
+        "failed checks; "
+        "close the session before a reset, and open a new one after it");
+  }
   if (!gpu_ || !binder_ || closed_ || all.empty()) return;
   attempt([this] {
     if (binder_->locate()) set_device_handles();
@@ -146,9 +152,9 @@ std::shared_ptr<StepWriterSide> SessionCore::add_step_ring(const StepPlan& plan)
   context.description.is_further = has_plain_step_ring_.exchange(true) ? 1 : 0;
   try {
     ring = std::make_shared<StepWriterSide>(context, plan);
-  } catch (const std::runtime_error& error) {
+  } catch (const std::exception& error) {
     if (context.description.is_further == 0) has_plain_step_ring_ = false;
-    notice(fmt::format("{}; a step ring will record nothing", error.what()));
+    notice(error, "a step ring will record nothing");
     return nullptr;
   }
   {
@@ -206,18 +212,19 @@ void SessionCore::publish_pauses() const {
   }
 }
 
-void SessionCore::close() {
+void SessionCore::close(int exit_status) noexcept {
   const std::unique_lock alone{in_use_};
   if (closed_.exchange(true)) return;
   watch_.reset();
-  remove(rings());
+  if (host_events_) store_shared(&host_events_->segment()->status().exit_status, static_cast<u32>(exit_status));
+  survive("the last records may be missing", [this] { remove(rings()); });
+  if (host_events_) host_events_->segment()->set_flag(abi::kClosed);  // Even if that failed, this is no death.
   link_.reset();
   control_.reset();
   watchdog_.reset();
-  const std::scoped_lock lock{rings_mutex_};
-  kernel_events_.reset();
-  host_events_.reset();
-  step_rings_.clear();
+  std::unique_lock lock{rings_mutex_};
+  const auto last = std::tuple{std::move(kernel_events_), std::move(host_events_), std::exchange(step_rings_, {})};
+  lock.unlock();  // Destroying them takes the lock that opening a session holds.
 }
 
 }  // namespace gpulog

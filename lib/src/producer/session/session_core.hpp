@@ -18,7 +18,8 @@ class SessionCore : public std::enable_shared_from_this<SessionCore> {
                                            std::function<void()> on_host_change);
 
   /// Delivers what has been written, and turns every later call into one that does nothing.
-  void close();
+  /// `exit_status` is the program's, if it is known to be ending.
+  void close(int exit_status = 0) noexcept;
 
   /// Binds the modules that were loaded since the session opened. It may synchronise.
   void bind_modules();
@@ -72,6 +73,7 @@ class SessionCore : public std::enable_shared_from_this<SessionCore> {
   std::mutex setting_handles_;
   Clock::time_point next_calibration_;  ///< The control thread's own.
   bool faulted_ = false;
+  bool has_told_of_reset_ = false;
 
   /// Calls share this, and `close` takes it alone before it ends the members below.
   std::shared_mutex in_use_;

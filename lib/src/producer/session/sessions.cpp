@@ -1,9 +1,10 @@
 #include "producer/session/sessions.hpp"
 
-#include <fmt/format.h>
-
 #include <cstdlib>
+#include <list>
 
+#include "producer/gpu/tools.hpp"
+#include "producer/session/unheard.hpp"
 #include "sinks/output/notice.hpp"
 
 namespace gpulog {
@@ -17,7 +18,7 @@ struct Sessions {
   const u64 generation = fork_generation();
   std::mutex changing;  ///< Held while a session opens or closes, which takes time.
   std::mutex mutex;     ///< Held briefly. Changing `open` takes both.
-  std::vector<Entry> open;
+  std::list<Entry> open;
   ChildCleanup in_child{clear_host_handle};
 };
 
@@ -39,26 +40,62 @@ void update_host_handle() {
   set_host_handle(oldest == sessions().open.end() ? abi::Handle{} : oldest->session->host_writers_handle());
 }
 
+std::atomic<int> exit_status{0};
+
+/// The GPU whose session closed last, and when.
+std::atomic<const Gpu*> last_gpu{nullptr};
+std::atomic<Clock::time_point> last_closed{};
+
+void tell_if_busy(const Gpu& gpu, bool is_exiting) {
+  static std::atomic<bool> told{false};
+  survive("records of kernels that are still running will be missing", [&] {
+    if (told || gpu.is_dead() || !gpu.stays_busy(is_exiting) || told.exchange(true)) return;
+    notice(
+        "the session closed while the GPU was still at work, so later records are missing; synchronise before it "
+        "closes");
+  });
+}
+
+void close(SessionCore& session) {
+  Gpu* gpu = session.gpu();
+  if (gpu != nullptr && !is_under_sanitizer()) tell_if_busy(*gpu, false);
+  session.close(exit_status);
+  if (gpu == nullptr) return;
+  last_gpu = gpu;
+  last_closed = Clock::now();
+  if (is_under_sanitizer() && gpu->context_exists()) survive("its memory stays allocated", [gpu] { gpu->release(); });
+}
+
+/// It allocates nothing, so that a job which is out of memory can still close.
 void close_where(const auto& predicate) {
   Sessions& all = sessions();
   const std::scoped_lock changing{all.changing};
-  std::vector<std::shared_ptr<SessionCore>> closing;
+  std::list<Sessions::Entry> closing;
   {
     const std::scoped_lock lock{all.mutex};
-    for (Sessions::Entry& entry : all.open) {
-      if (predicate(entry)) closing.push_back(std::move(entry.session));
+    for (auto next = all.open.begin(); next != all.open.end();) {
+      if (const auto entry = next++; predicate(*entry)) closing.splice(closing.end(), all.open, entry);
     }
-    std::erase_if(all.open, [](const Sessions::Entry& entry) { return !entry.session; });
   }
-  update_host_handle();
-  for (const auto& session : closing) session->close();
+  survive("host threads may log to a closed session", update_host_handle);
+  for (const Sessions::Entry& entry : closing) close(*entry.session);
 }
 
 /// Exit handlers run in reverse, so one that is registered after CUDA has started runs while CUDA still works.
 template <bool kUsesCuda>
 void close_at_exit() {
-  static const int kRegistered = std::atexit(
-      [] { close_where([](const Sessions::Entry& entry) { return (entry.session->gpu() != nullptr) == kUsesCuda; }); });
+  static const pid_t kOwner = getpid();
+  static const int kRegistered = on_exit(
+      [](int status, void* /*unused*/) {
+        if ((status & 0xff) != 0) exit_status = status & 0xff;
+        survive("the last records may be missing", [] {
+          close_where([](const Sessions::Entry& entry) { return (entry.session->gpu() != nullptr) == kUsesCuda; });
+        });
+        // Only now can non-blocking streams be asked. A session that closed long ago was not cut short by the exit.
+        if (kUsesCuda && kOwner == getpid() && Clock::now() - last_closed.load() < std::chrono::seconds{1})
+          tell_if_busy(*last_gpu, true);
+      },
+      nullptr);
   (void)kRegistered;
 }
 
@@ -67,7 +104,7 @@ std::shared_ptr<Gpu> find_gpu(const Settings& settings) {
     return Gpu::current(settings.gpu);
   } catch (const std::runtime_error& error) {
     // Where there is no GPU at all, a host-only session is what the program expects.
-    if (cuda::driver_in_use() && fork_generation() == 0) notice(fmt::format("{}; kernels will not log", error.what()));
+    if (cuda::driver_in_use() && fork_generation() == 0) notice(error, "kernels will not log");
     return nullptr;
   }
 }
@@ -85,13 +122,14 @@ std::shared_ptr<SessionCore> join(const Settings& settings, const std::shared_pt
     ++twin->users;
     return twin->session;
   }
-  auto session = SessionCore::open(settings, gpu, update_host_handle);
+  std::list<Sessions::Entry> opened{{nullptr, 1}};
+  auto session = opened.front().session = SessionCore::open(settings, gpu, update_host_handle);
   {
     const std::scoped_lock lock{all.mutex};
-    all.open.push_back({session, 1});
+    all.open.splice(all.open.end(), opened);
   }
-  update_host_handle();
   gpu ? close_at_exit<true>() : close_at_exit<false>();
+  survive("host threads will log late", update_host_handle);
   return session;
 }
 
@@ -102,13 +140,10 @@ std::shared_ptr<SessionCore> join_session(const Settings& settings) {
   // Before the lock: starting CUDA may load a profiler, which opens a session of its own.
   const std::shared_ptr<Gpu> gpu = settings.host_only ? nullptr : find_gpu(settings);
   const std::scoped_lock changing{sessions().changing};
-  try {
-    return join(settings, gpu);
-  } catch (const std::runtime_error& error) {
-    notice(fmt::format("{}; nothing will be logged", error.what()));
-    return nullptr;
-  }
+  return join(settings, gpu);
 }
+
+void set_exit_status(int status) { exit_status = status; }
 
 std::shared_ptr<SessionCore> current_session() {
   const std::scoped_lock lock{sessions().mutex};
@@ -117,6 +152,7 @@ std::shared_ptr<SessionCore> current_session() {
     if (entry.session->gpu() == nullptr && !entry.session->is_separate()) host_only = entry.session;
     if (entry.session->gpu() != nullptr && entry.session->gpu()->is_current()) return entry.session;
   }
+  if (!host_only) note_unheard();
   return host_only;
 }
 

@@ -5,11 +5,14 @@
 
 namespace gpulog {
 
-/// Opens a session or joins its twin. Null if gpulog is disabled or cannot work here; the reason is printed.
+/// Opens a session or joins its twin. Null if gpulog is disabled. Throws if it cannot work here.
 std::shared_ptr<SessionCore> join_session(const Settings& settings);
 
 /// The open session of the calling thread's GPU, or else the host-only one, or else null.
 std::shared_ptr<SessionCore> current_session();
+
+/// For sessions that close from now on.
+void set_exit_status(int status);
 
 /// The last to leave closes it.
 void leave_session(const std::shared_ptr<SessionCore>& session);

@@ -94,6 +94,15 @@ void read_labels(Labels& labels) {
 
 }  // namespace
 
+bool Settings::is_disabled() {
+  bool disabled = false;
+  read_variable("GPULOG_DISABLE", "1 or 0", [&](const std::string& value) {
+    disabled = is_any_of(value, {"1", "true", "yes", "on"});
+    return disabled || is_any_of(value, {"0", "false", "no", "off"});
+  });
+  return disabled;
+}
+
 Settings Settings::read(const char* app, const gpulog_session_options& options) {
   Settings settings;
   settings.separate = options.separate != 0;
@@ -110,10 +119,7 @@ Settings Settings::read(const char* app, const gpulog_session_options& options) 
     throw std::invalid_argument{fmt::format("ring_bytes is {}, expected {}", options.ring_bytes, kRingSizes)};
   settings.labels["app"] = name.empty() ? "unnamed" : name;
 
-  read_variable("GPULOG_DISABLE", "1 or 0", [&](const std::string& value) {
-    settings.disabled = is_any_of(value, {"1", "true", "yes", "on"});
-    return settings.disabled || is_any_of(value, {"0", "false", "no", "off"});
-  });
+  settings.disabled = is_disabled();
   if (settings.disabled) return settings;
   read_variable("GPULOG_LEVEL", kLevelChoices, [&](const std::string& value) {
     settings.level = parse_level(value).value_or(settings.level);

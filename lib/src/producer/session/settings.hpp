@@ -23,6 +23,8 @@ struct Settings {
   u32 line_every = 0;  ///< If set, overrides each StepLayout's.
   Labels labels;
 
+  static bool is_disabled();
+
   /// Throws std::invalid_argument for a bad argument. A bad variable gets a notice and is ignored.
   static Settings read(const char* app, const gpulog_session_options& options);
 };

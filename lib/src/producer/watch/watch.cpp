@@ -120,7 +120,7 @@ void watch(SessionCore* session, const std::string& group, std::span<const gpulo
       if (whole.nans != 0) report_nans(launch, tensor, whole.nans);
       launch.count = 0;
     } else if (launch.count == detail::kTensorsPerLaunch || i + 1 == tensors.size()) {
-      launch.space = std::bit_cast<detail::WatchSpace*>(gpu->workspace(stream, sizeof(detail::WatchSpace)));
+      launch.space = std::bit_cast<detail::WatchSpace*>(gpu->workspaces().of(stream, sizeof(detail::WatchSpace)));
       void* arguments = &launch;
       gpu->launch_grid("gpulog_kernel_watch",
                        {assign_blocks({launch.tensors, launch.count}, gpu->multiprocessors()), 1, 1},

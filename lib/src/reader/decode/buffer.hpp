@@ -33,8 +33,8 @@ class Buffer {
 
   [[gnu::noinline]] void reserve(std::size_t capacity) {
     if (capacity <= capacity_) return;
+    auto larger = std::make_unique_for_overwrite<char[]>(capacity);
     capacity_ = capacity;
-    auto larger = std::make_unique_for_overwrite<char[]>(capacity_);
     std::copy_n(data_.get(), size_, larger.get());
     data_ = std::move(larger);
   }

@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <cmath>
 #include <cstring>
 #include <set>
 #include <sstream>
@@ -222,7 +223,11 @@ Site parse_entry(std::string_view entry) {
     if (!numbers || !named || !site.format.empty() || site.syntax != abi::Syntax::kBraces)
       refuse("fields that are not numbers with names of 1 to 256 bytes");
     site.declared_fields = static_cast<u32>(names.size());
-    for (Field& field : site.fields) field.role = Role::kValue;
+    for (Field& field : site.fields) {
+      field.role = Role::kValue;
+      if (site.routes.figures && field.name == "nan") field.counts = std::nan("");
+      if (site.routes.figures && field.name == "inf") field.counts = HUGE_VAL;
+    }
   }
   if (declared == abi::SiteKind::kDuration && signature != "Q") refuse("a duration that is not one integer");
   if (declared == abi::SiteKind::kDuration) site.set_numbers("Q", {Role::kDurationNs});

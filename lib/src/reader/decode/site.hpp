@@ -92,6 +92,7 @@ struct Field {
   u32 value_count = 0;
   Role role = Role::kNone;
   std::optional<Export> exported;
+  double counts = 0;  ///< NaN or infinity, if it says how many of those a watched tensor has.
   /// Set if an earlier reader of the ring saw it NaN or infinite; to abi::kNoStep if that may be, and is not known.
   std::optional<u64> first_non_finite_step;
   std::optional<double> unreported_value;  ///< That value, if only the library has seen it and this reader is a daemon.

@@ -21,6 +21,11 @@ void Annotator::add_death(Batch& batch, const LastState& last) {
   sites_->add_event(batch, event, last.step, {or_none(last.open_waits), or_none(last.first_failed_check)});
 }
 
+void Annotator::add_failure(Batch& batch, const LastState& last, u64 exit_status) {
+  sites_->add_event(batch, {"producer_failed", Level::kError, "the producer ended with exit status {status}", {}, true},
+                    last.step, {exit_status});
+}
+
 void Annotator::prepare(const Site& site) {
   if (!is_examined(site)) return;
   histories_.resize(site.index + 1);
@@ -39,8 +44,10 @@ void Annotator::check_values(const Batch& batch, Record& record, History& histor
   const Payload payload = batch.payload(record);
   for (u32 i = 0; i < site.values.size() && payload.has(site.values[i]); ++i) {
     const Value& value = site.values[i];
-    if (value.type.type_class != abi::TypeClass::kReal || !value.is_number()) continue;
-    const double number = payload.as_double(value);
+    const double counts = site.routes.figures ? site.fields[i].counts : 0;
+    if ((value.type.type_class != abi::TypeClass::kReal && counts == 0) || !value.is_number()) continue;
+    const double given = payload.as_double(value);
+    const double number = counts != 0 && given != 0 ? counts : given;
     Finiteness& was = history.values[i];
     if (std::isfinite(number)) [[likely]] {
       if (was == Finiteness::kNot) was = Finiteness::kAgain;
@@ -81,6 +88,7 @@ void Annotator::annotate(Batch& batch) {
     NonFiniteTable& table = sites_->non_finite();
     site.fields.at(value).unreported_value ? table.mark_reported(batch, site, value)
                                            : table.enter(batch, site, value, record.step, number);
+    if (site.fields.at(value).counts != 0) continue;  // The watcher's own check names the first, and not thousands.
     sites_->add_event(batch, {"non_finite", Level::kWarn, "{field} of {kernel}/{record} has turned {value}", {}, true},
                       record.step, {site.fields.at(value).name, site.function, site.name, number});
   }

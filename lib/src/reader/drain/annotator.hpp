@@ -5,7 +5,7 @@
 
 namespace gpulog {
 
-/// What is known of a producer that ended without closing its session.
+/// What is known of a producer that ended badly.
 struct LastState {
   u64 step = abi::kNoStep;
   std::string open_waits;
@@ -20,8 +20,9 @@ class Annotator {
   /// It must see every batch of the ring, in order.
   void annotate(Batch& batch);
 
-  /// Call before `annotate`.
+  /// Call these before `annotate`.
   void add_death(Batch& batch, const LastState& last);
+  void add_failure(Batch& batch, const LastState& last, u64 exit_status);
 
  private:
   enum class Finiteness : u8 { kAlways, kAgain, kNot };

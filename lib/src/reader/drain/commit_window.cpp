@@ -14,8 +14,19 @@ void Delivery::lose(Loss loss, u64 count) const {
 std::shared_ptr<const Delivery> CommitWindow::open(const Batch& batch) {
   const std::scoped_lock lock{mutex_};
   open_.push_back({batch.updates});
-  size_ = open_.size();
-  return std::make_shared<Delivery>(shared_from_this(), first_turn_ + open_.size() - 1);
+  try {
+    auto delivery = std::make_shared<Delivery>(shared_from_this(), first_turn_ + open_.size() - 1);
+    size_ = open_.size();
+    return delivery;
+  } catch (const std::bad_alloc&) {
+    open_.pop_back();
+    throw;
+  }
+}
+
+void CommitWindow::commit_only_before(const Delivery& delivery) {
+  const std::scoped_lock lock{mutex_};
+  for (std::size_t i = delivery.turn_ - first_turn_; i < open_.size(); ++i) open_[i].updates.clear();
 }
 
 bool CommitWindow::is_below(std::size_t size) {

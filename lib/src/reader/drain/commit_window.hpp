@@ -26,6 +26,7 @@ class Delivery {
   void lose(Loss loss, u64 count) const;
 
  private:
+  friend class CommitWindow;
   std::shared_ptr<CommitWindow> window_;
   u64 turn_;
 };
@@ -47,6 +48,9 @@ class CommitWindow : public std::enable_shared_from_this<CommitWindow> {
 
   /// What has been lost since the last call.
   std::optional<LossCounts> take_losses();
+
+  /// That batch and those after it will complete without a commit.
+  void commit_only_before(const Delivery& delivery);
 
   /// Commits nothing more and calls nobody. The ring's next reader will find the records of the open batches.
   void abandon();

@@ -40,9 +40,10 @@ void Drain::stop() {
 }
 
 std::shared_ptr<Feed> Drain::add(std::unique_ptr<Source> source, std::vector<std::unique_ptr<Sink>> sinks,
-                                 std::shared_ptr<Heartbeat::Duty> duty, Feed::EndHandler on_end) {
+                                 std::shared_ptr<Heartbeat::Duty> duty, Feed::EndHandler on_end,
+                                 Feed::LastStateOf last_state) {
   auto feed = std::make_shared<Feed>(std::move(source), std::move(sinks), std::move(duty), std::move(on_end),
-                                     [this] { wake(); });
+                                     std::move(last_state), [this] { wake(); });
   {
     const std::scoped_lock lock{mutex_};
     auto longer = std::make_shared<Feeds>(*feeds_);
@@ -104,7 +105,12 @@ void Drain::work() {
   while (!stopping_) {
     woken_ = false;
     lock.unlock();
-    const Clock::time_point next = make_round(batch);
+    Clock::time_point next = clock_() + std::chrono::milliseconds{10};
+    try {
+      next = make_round(batch);
+    } catch (
+        const std::exception&) {  // NOLINT(bugprone-empty-catch): feeds tell of their own failures; the rest can wait.
+    }
     lock.lock();
     if (woken_ || stopping_ || has_ended_feeds_ || next <= clock_()) continue;
     if (!std::exchange(watched_, true)) {

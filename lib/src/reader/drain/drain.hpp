@@ -25,7 +25,8 @@ class Drain {
 
   /// `duty` is the heartbeat's for the source's segment.
   std::shared_ptr<Feed> add(std::unique_ptr<Source> source, std::vector<std::unique_ptr<Sink>> sinks,
-                            std::shared_ptr<Heartbeat::Duty> duty, Feed::EndHandler on_end);
+                            std::shared_ptr<Heartbeat::Duty> duty, Feed::EndHandler on_end,
+                            Feed::LastStateOf last_state = {});
 
   /// Call after Feed::end or Feed::hurry.
   void wake();

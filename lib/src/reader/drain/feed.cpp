@@ -11,19 +11,16 @@ constexpr Clock::duration kActiveFor = 2s;
 }  // namespace
 
 Feed::Feed(std::unique_ptr<Source> source, std::vector<std::unique_ptr<Sink>> sinks,
-           std::shared_ptr<Heartbeat::Duty> duty, EndHandler on_end, std::function<void()> wake)
+           std::shared_ptr<Heartbeat::Duty> duty, EndHandler on_end, LastStateOf last_state, std::function<void()> wake)
     : duty_{std::move(duty)},
       window_{std::make_shared<CommitWindow>(source->segment(), [this, wake = std::move(wake)] { hurry(), wake(); })},
       source_{std::move(source)},
       annotator_{source_->sites()},
       sinks_{std::move(sinks)},
-      on_end_{std::move(on_end)} {}
+      on_end_{std::move(on_end)},
+      last_state_{std::move(last_state)} {}
 
-void Feed::end(Ending ending, std::function<LastState()> last_state) {
-  if (last_state) {
-    const std::scoped_lock lock{polling_};
-    last_state_ = std::move(last_state);
-  }
+void Feed::end(Ending ending) {
   if (ending > ending_) ending_ = ending;
   hurry();
 }
@@ -34,6 +31,7 @@ void Feed::abandon() {
   sinks_.clear();
   source_.reset();
   on_end_ = {};
+  last_state_ = {};
   due_ = Clock::time_point::max();
   phase_ = Phase::kEnded;
 }
@@ -62,7 +60,11 @@ void Feed::poll(Batch& batch, Clock::time_point now, bool congested) {
   }
   source_->poll(batch, {now, ending_, all_committed, congested ? kCongestedRecords : Batch::kRecords});
   if (phase_ == Phase::kSummingUp) {
-    if (last_state_ && !source_->is_closed() && !source_->stop().failed()) annotator_.add_death(batch, last_state_());
+    if (last_state_ && source_->stop().reason == Stop::Reason::kFinished) {
+      if (!source_->is_closed()) annotator_.add_death(batch, last_state_());
+      if (const u64 status = source_->exit_status(); status != 0 && source_->is_closed())
+        annotator_.add_failure(batch, last_state_(), status);
+    }
     phase_ = Phase::kEnding;
   }
   if (batch.last) phase_ = Phase::kSummingUp;
@@ -85,7 +87,7 @@ void Feed::schedule(const Batch& batch, const Round& round) {
 }
 
 void Feed::finish(std::unique_lock<std::mutex>& lock) {
-  const Stop stop = source_->stop();
+  const Stop stop = broken_ ? std::move(*broken_) : source_->stop();
   const EndHandler on_end = std::move(on_end_);
   abandon();
   lock.unlock();  // The handler may call `end`.
@@ -103,15 +105,37 @@ bool Feed::pass(Batch& batch, const Round& round) {
   }
   hurried_ = false;
   duty_->attend();
-  due_ = round.now + kActiveInterval;  // So that no other worker spins on the lock meanwhile.
-  poll(batch, round.now, congested);
+  due_ = round.now + kActiveInterval;        // So that no other worker spins on the lock meanwhile.
+  std::shared_ptr<const Delivery> delivery;  // Outlives an exception, which would otherwise commit the batch.
+  try {
+    poll(batch, round.now, congested);
+    return deliver(batch, round, lock, delivery);
+  } catch (const std::exception& error) {
+    if (!lock) lock.lock();
+    break_off(delivery.get(), error);
+    return false;
+  }
+}
+
+/// Leaves this batch and all later ones to the ring's next reader. It allocates nothing.
+void Feed::break_off(const Delivery* delivery, const std::exception& error) {
+  if (delivery != nullptr) window_->commit_only_before(*delivery);
+  for (const auto& sink : sinks_) sink->break_off();
+  broken_ = {Stop::Reason::kBroken,
+             dynamic_cast<const std::bad_alloc*>(&error) != nullptr ? "out of memory" : "internal error"};
+  phase_ = Phase::kEnding;
+  hurry();
+}
+
+bool Feed::deliver(Batch& batch, const Round& round, std::unique_lock<std::mutex>& lock,
+                   std::shared_ptr<const Delivery>& delivery) {
   if (batch.empty()) {
     note_nothing_read();
     schedule(batch, round);
     return false;
   }
 
-  const std::shared_ptr<const Delivery> delivery = window_->open(batch);
+  delivery = window_->open(batch);
   std::vector<Sink::Work> work;
   for (const auto& sink : sinks_) {
     for (const Site* site : batch.new_sites) sink->prepare(*site);

@@ -19,6 +19,9 @@ class Feed {
   /// Called once, on a worker, after the last commit.
   using EndHandler = std::function<void(const Stop&)>;
 
+  /// If a feed has one, its last line reports a death or a failure. It is called after all other records are consumed.
+  using LastStateOf = std::function<LastState()>;
+
   /// What the drain tells each feed in a round.
   struct Round {
     Clock::time_point now;
@@ -29,11 +32,10 @@ class Feed {
 
   /// `wake` is called, from any thread, when the feed has become due. Call `abandon` unless it has ended.
   Feed(std::unique_ptr<Source> source, std::vector<std::unique_ptr<Sink>> sinks, std::shared_ptr<Heartbeat::Duty> duty,
-       EndHandler on_end, std::function<void()> wake);
+       EndHandler on_end, LastStateOf last_state, std::function<void()> wake);
 
-  /// Delivers what has been written so far, and then ends. With `last_state`, a ring that was not closed gets a line
-  /// that reports the producer's death; it is called after all other records have been consumed.
-  void end(Ending ending, std::function<LastState()> last_state = {});
+  /// Delivers what has been written so far, and then ends.
+  void end(Ending ending);
 
   /// Lets go of the source, the sinks and the handler. No thread may be in the feed, now or later.
   void abandon();
@@ -68,6 +70,9 @@ class Feed {
   void note_nothing_read();
   bool has_room(bool congested);
   void poll(Batch& batch, Clock::time_point now, bool congested);
+  bool deliver(Batch& batch, const Round& round, std::unique_lock<std::mutex>& lock,
+               std::shared_ptr<const Delivery>& delivery);
+  void break_off(const Delivery* delivery, const std::exception& error);
   void schedule(const Batch& batch, const Round& round);
   void finish(std::unique_lock<std::mutex>& lock);
 
@@ -87,7 +92,8 @@ class Feed {
   Annotator annotator_;
   std::vector<std::unique_ptr<Sink>> sinks_;
   EndHandler on_end_;
-  std::function<LastState()> last_state_;
+  LastStateOf last_state_;
+  std::optional<Stop> broken_;
   bool after_exclusive_ = false;
   std::optional<Clock::time_point> last_records_;
   Clock::time_point last_backlog_;

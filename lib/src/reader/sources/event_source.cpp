@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include <array>
 #include <bit>
 
 namespace gpulog {
@@ -83,26 +84,27 @@ void EventSource::add_records(Batch& batch, const abi::GroupHead& head, u64 posi
   const auto shape = abi::GroupShape::of(head.shape);
   const u32 stride = shape.quarters * abi::kQuarterBytes;
   const u32 dimensions = dimensions_of(head.extent) << 30;
-  const i64 time_ns = clock_.to_unix(head.clock_ns);
-  const auto offset = static_cast<u32>(batch.data.size() + abi::kThreadBytes);
+  const Record shared{.site = &site,
+                      .time_ns = clock_.to_unix(head.clock_ns),
+                      .step = head.step,
+                      .seq = static_cast<i64>(position),
+                      .origin = {head.block_x, head.block_yz, 0},
+                      .offset = static_cast<u32>(batch.data.size() + abi::kThreadBytes),
+                      .bytes = static_cast<u16>(site.value_bytes)};
+  std::array<u16, 32> sizes;  // NOLINT(cppcoreguidelines-pro-type-member-init): only a site with runs has any.
+  for (u32 lane = 0; site.has_runs && lane < shape.lanes; ++lane)  // This may throw, so no record is added before.
+    sizes[lane] = static_cast<u16>(
+        close_up_runs(site, lanes + std::size_t{lane} * stride + abi::kThreadBytes, stride - abi::kThreadBytes));
   batch.data.end_at(lanes + std::size_t{shape.lanes} * stride);
-  for (u32 lane = 0; lane < shape.lanes; ++lane, lanes += stride) {
+  // All copies first. Inside the loop GCC 13 builds each from its parts, and then stalls on loading them as a whole.
+  auto record = batch.records.insert(batch.records.end(), shape.lanes, shared);
+  for (u32 lane = 0; lane < shape.lanes; ++lane, lanes += stride, ++record) {
     u32 thread = 0;
     std::memcpy(&thread, lanes, sizeof thread);
-    const u32 bytes =
-        site.has_runs ? close_up_runs(site, lanes + abi::kThreadBytes, stride - abi::kThreadBytes) : site.value_bytes;
-    // Member by member: a compiler may build a whole Record on the stack first, and its wide loads of those narrow
-    // stores then stall. That made the reader four times slower with GCC 13.
-    Record& record = batch.records.emplace_back();
-    record.site = &site;
-    record.time_ns = time_ns;
-    record.step = head.step;
-    record.seq = static_cast<i64>(position + lane);
-    record.origin.block_x = head.block_x;
-    record.origin.block_yz = head.block_yz;
-    record.origin.thread = thread % (1U << 30) | dimensions;
-    record.offset = offset + lane * stride;
-    record.bytes = static_cast<u16>(bytes);
+    record->seq += lane;
+    record->origin.thread = thread % (1U << 30) | dimensions;
+    record->offset += lane * stride;
+    if (site.has_runs) record->bytes = sizes[lane];
   }
 }
 

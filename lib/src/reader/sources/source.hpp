@@ -21,11 +21,12 @@ struct Stop {
     kFinished,  ///< The ring is closed or its producer has gone, and all of it has been read.
     kInvalid,
     kOverLimit,
+    kBroken,  ///< The reader itself has failed, most likely for lack of memory.
   };
   Reason reason = Reason::kHandedOver;
-  std::string problem;  ///< For people, with the last two reasons.
+  std::string problem;  ///< For people, with the last three reasons.
 
-  [[nodiscard]] bool failed() const { return reason == Reason::kInvalid || reason == Reason::kOverLimit; }
+  [[nodiscard]] bool failed() const { return reason != Reason::kHandedOver && reason != Reason::kFinished; }
 };
 
 /// A word of the segment that shows whether there are new records, far more cheaply than a poll.
@@ -70,6 +71,7 @@ class Source {
   [[nodiscard]] const SegmentView& segment() const { return segment_; }
   [[nodiscard]] SiteBook& sites() { return sites_; }
   [[nodiscard]] bool is_closed() const { return (flags() & abi::kClosed) != 0; }
+  [[nodiscard]] u64 exit_status() const { return load_shared(&segment_.header().status.exit_status); }
 
   /// Valid after the last batch.
   [[nodiscard]] const Stop& stop() const { return *stop_; }

@@ -9,6 +9,7 @@ using namespace std::chrono_literals;
 
 constexpr Clock::duration kQuietFor = 1s;
 constexpr std::size_t kMaxLaunches = 1 << 14;
+constexpr std::size_t kOpenStretches = 4;
 
 }  // namespace
 
@@ -16,7 +17,7 @@ SpanJoiner::SpanJoiner(SegmentView segment, SiteBook& sites, Accounts& accounts)
     : segment_{std::move(segment)},
       sites_{&sites},
       accounts_{&accounts},
-      inherited_{std::min<u64>(load_shared(&segment_.header().progress.open_spans), kMaxLaunches)},
+      inherited_{std::min<u64>(load_shared(&segment_.header().progress.open_spans), kMaxLaunches * kOpenStretches)},
       inherited_before_ns_{load_shared(&segment_.header().progress.newest_span_ns)} {
   has_changed_ = inherited_ != 0;
   accounts.lose(Loss::kUntimed, inherited_);
@@ -24,7 +25,7 @@ SpanJoiner::SpanJoiner(SegmentView segment, SiteBook& sites, Accounts& accounts)
 
 void SpanJoiner::note_open_ones(Batch& batch) {
   if (!std::exchange(has_changed_, false)) return;
-  batch.updates.push_back({&segment_.header().progress.open_spans, launches_.size()});
+  batch.updates.push_back({&segment_.header().progress.open_spans, stretches_});
   batch.updates.push_back({&segment_.header().progress.newest_span_ns, launches_.empty() ? 0 : newest_ns_});
 }
 
@@ -72,20 +73,34 @@ void SpanJoiner::add(Batch& batch, const Site& site, const abi::GroupHead& head,
   Launch& launch = find(batch, join(piece.launch, site.id));
   launch.site = &site;
   launch.heard = now;
-  Stretch& earlier = launch.earlier;
-  Stretch& newest = launch.newest;
-  const bool has_own_entry = piece.lowest_block != 0;  // Or else the piece before it, of the same launch, took that.
-  if (has_own_entry && alive_ns >= newest.end_ns && piece.seen_ns >= newest.first_end_ns)
-    earlier.join(std::exchange(newest, {}));
-  newest.join(part);
-  if (alive_ns < earlier.end_ns) newest.join(std::exchange(earlier, {}));
-  if (!earlier.is_empty() && (newest.repeats_a_block_of(earlier) || newest.step != earlier.step))
-    report(batch, site, std::exchange(earlier, {}));
+  std::vector<Stretch>& stretches = launch.stretches;
+  stretches.push_back(part);
+  // Without an entry of its own, it is of the launch of the piece that took that.
+  for (bool joins = piece.lowest_block == 0; stretches.size() > 1; joins = false, --stretches_) {
+    Stretch& before = stretches[stretches.size() - 2];
+    if (!joins && alive_ns >= before.end_ns && piece.seen_ns >= before.first_end_ns) break;
+    before.join(stretches.back());
+    stretches.pop_back();
+  }
+  ++stretches_;
+  if (stretches.size() > kOpenStretches) settle_oldest(batch, launch);
+}
+
+void SpanJoiner::settle_oldest(Batch& batch, Launch& launch) {
+  const Stretch& oldest = launch.stretches.front();
+  Stretch* next = launch.stretches.size() > 1 ? &launch.stretches[1] : nullptr;
+  if (next == nullptr || next->repeats_a_block_of(oldest) || next->step != oldest.step) {
+    report(batch, *launch.site, oldest);
+  } else {
+    next->join(oldest);
+  }
+  launch.stretches.erase(launch.stretches.begin());
+  --stretches_;
 }
 
 void SpanJoiner::note_gap(u64 before_ns) {
   gap_ns_ = std::max(gap_ns_, before_ns);
-  for (Launch& launch : launches_) launch.newest.is_spoiled = true;
+  for (Launch& launch : launches_) launch.stretches.back().is_spoiled = true;
 }
 
 SpanJoiner::Launch& SpanJoiner::find(Batch& batch, u64 key) {
@@ -98,8 +113,7 @@ SpanJoiner::Launch& SpanJoiner::find(Batch& batch, u64 key) {
 }
 
 SpanJoiner::Launches::iterator SpanJoiner::finish(Batch& batch, Launches::iterator launch) {
-  launch->newest.join(launch->earlier);
-  report(batch, *launch->site, launch->newest);
+  while (!launch->stretches.empty()) settle_oldest(batch, *launch);
   has_changed_ = true;
   by_key_.erase(launch->key);
   return launches_.erase(launch);
@@ -110,7 +124,7 @@ void SpanJoiner::report(Batch& batch, const Site& site, const Stretch& stretch) 
     return stretch.is_inherited && inherited_ != 0 ? void(--inherited_) : accounts_->lose(Loss::kUntimed, 1);
   const Site*& durations = durations_[site.id];
   if (durations == nullptr) durations = &sites_->numbers_site(batch, site.name, "Q", {Role::kDurationNs});
-  batch.add_values({.site = durations}, stretch.end_ns - stretch.start_ns);
+  batch.add_values({.site = durations, .step = stretch.step}, stretch.end_ns - stretch.start_ns);
 }
 
 bool SpanJoiner::has_threads_inside(const Site& site, u32 launch) const {
@@ -125,7 +139,7 @@ void SpanJoiner::settle(Batch& batch, Clock::time_point now, Urgency urgency) {
     if (!has_threads_inside(*launch->site, static_cast<u32>(launch->key))) {
       launch = finish(batch, launch);
     } else if (urgency == Urgency::kWritersGone) {
-      launch->newest.is_spoiled = true;
+      launch->stretches.back().is_spoiled = true;
       launch = finish(batch, launch);
     } else {
       ++launch;

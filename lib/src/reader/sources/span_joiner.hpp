@@ -44,21 +44,20 @@ class SpanJoiner {
     bool is_inherited = false;
     std::array<u32, abi::kSpanStripes> inverted_blocks{};  ///< The lowest that entered, in each stripe.
 
-    [[nodiscard]] bool is_empty() const { return end_ns == 0; }
     void join(const Stretch& other);
     [[nodiscard]] bool repeats_a_block_of(const Stretch& other) const;
   };
 
   /// All pieces with one launch id, which the replays of a graph share.
   ///
-  /// A piece starts a new stretch if its block is not known to have run before all others ended, and its constant cache
-  /// has been filled since. That is the next replay once a block comes again, or if the step has changed. Otherwise a
-  /// multiprocessor was merely late.
+  /// A piece is of the same launch as a stretch if its block was running before that had ended, or if its constant
+  /// cache is older than that. Otherwise it starts a new stretch. A cache can be emptied within a launch too, so a few
+  /// stretches stay open to the evidence of later pieces. Each then starts the next replay if a block has come again or
+  /// the step has changed. If not, a multiprocessor was merely late.
   struct Launch {
     u64 key = 0;  ///< The launch's id, and above it the site's.
     const Site* site = nullptr;
-    Stretch earlier;
-    Stretch newest;
+    std::vector<Stretch> stretches;  ///< Oldest first. Never empty.
     Clock::time_point heard;
   };
 
@@ -66,6 +65,7 @@ class SpanJoiner {
 
   Launch& find(Batch& batch, u64 key);
   Launches::iterator finish(Batch& batch, Launches::iterator launch);
+  void settle_oldest(Batch& batch, Launch& launch);
   void report(Batch& batch, const Site& site, const Stretch& stretch);
   [[nodiscard]] bool has_threads_inside(const Site& site, u32 launch) const;
 
@@ -76,6 +76,7 @@ class SpanJoiner {
   Launches launches_;  ///< The one that has been quiet for longest comes first.
   std::unordered_map<u64, Launches::iterator> by_key_;
   std::unordered_map<u32, const Site*> durations_;  ///< By the site's id.
+  u64 stretches_ = 0;                               ///< Of all launches.
   u64 newest_ns_ = 0;
   bool has_changed_ = false;
 

@@ -56,8 +56,15 @@ std::shared_ptr<const Chunk> LineSink::format(const Batch& batch, const Selectio
   return chunk;
 }
 
+void LineSink::break_off() {
+  const std::scoped_lock lock{submitting_};
+  is_broken_ = true;
+  early_.clear();
+}
+
 void LineSink::submit_in_turn(u64 turn, Formatted formatted) {
   const std::scoped_lock lock{submitting_};
+  if (is_broken_) return;
   early_.emplace(turn, std::move(formatted));
   while (auto next = early_.extract(next_to_submit_)) {
     ++next_to_submit_;

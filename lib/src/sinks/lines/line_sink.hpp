@@ -25,6 +25,7 @@ class LineSink final : public Sink {
 
   void prepare(const Site& site) override;
   Work accept(const Batch& batch, const std::shared_ptr<const Delivery>& delivery) override;
+  void break_off() override;
   [[nodiscard]] bool is_congested() const override { return has_sent_lately_ && destination_->is_congested(); }
   void supervise(Clock::time_point now) override { destination_->supervise(now); }
 
@@ -48,6 +49,7 @@ class LineSink final : public Sink {
   std::atomic<std::size_t> line_bytes_{0};  ///< The mean of the last chunk, so that the next need not grow.
 
   std::mutex submitting_;
+  bool is_broken_ = false;
   u64 next_to_submit_ = 0;
   std::map<u64, Formatted> early_;  ///< Ready before an earlier one.
 };

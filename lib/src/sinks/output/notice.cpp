@@ -2,8 +2,10 @@
 
 #include <fcntl.h>
 #include <fmt/format.h>
+#include <poll.h>
 #include <sys/socket.h>
 
+#include <climits>
 #include <future>
 
 #include "os/per_process.hpp"
@@ -18,6 +20,28 @@ using namespace std::chrono_literals;
 
 PerProcess<Output> the_output;
 
+/// For when there is no thread or no memory. It writes only what is sure to fit, and raises no signal.
+void print_from_this_thread(std::string_view text) noexcept {
+  pollfd writable{STDERR_FILENO, POLLOUT, 0};
+  if (text.empty() || poll(&writable, 1, 0) != 1 || writable.revents != POLLOUT) return;
+  const int error = errno;
+  const BlockedSignals blocked;
+  if (write(STDERR_FILENO, text.data(), std::min<std::size_t>(text.size(), PIPE_BUF)) < 0 &&
+      (errno == EPIPE || errno == EFBIG)) {
+    sigset_t raised;
+    sigemptyset(&raised);
+    sigaddset(&raised, errno == EPIPE ? SIGPIPE : SIGXFSZ);
+    constexpr timespec kAtOnce{};
+    sigtimedwait(&raised, nullptr, &kAtOnce);
+  }
+  errno = error;
+}
+
+void tell_of_no_memory() noexcept {
+  static std::atomic<bool> told{false};
+  if (!told.exchange(true)) print_from_this_thread("gpulog: out of memory; some records or notices will be missing\n");
+}
+
 void print_to(Output& output, std::string_view lines) {
   const auto chunk = std::make_shared<Chunk>();
   chunk->text.append(lines);
@@ -26,6 +50,10 @@ void print_to(Output& output, std::string_view lines) {
   const std::future<void> future = written->get_future();
   output.submit(nullptr, chunk, [written](u64 /*lost*/) { written->set_value(); });
   future.wait_for(200ms);
+  if (output.has_thread()) return;
+  print_from_this_thread(output.take_kept());
+  if (static std::atomic<bool> told{false}; !told.exchange(true))
+    print_from_this_thread("gpulog: cannot start a thread (see `ulimit -u`); some lines are not shown\n");
 }
 
 /// Enlarges the buffer of a pipe or a socket. Returns how many bytes of lines that is sure to have made room for.
@@ -73,8 +101,12 @@ const struct AtExit {
     while (!output->finish() && Clock::now() < deadline) std::this_thread::sleep_for(20ms);
     if (output->finish()) return;
     try {
-      start_thread("gpulog-exit", [&output] { put_away(output->take_kept()); }).join();  // There, no signal is raised.
-    } catch (const std::system_error&) {  // NOLINT(bugprone-empty-catch): there is nobody left to tell.
+      start_thread("gpulog-exit",
+                   [&output] {  // There, no signal is raised.
+                     survive("its last lines are lost", [&output] { put_away(output->take_kept()); });
+                   })
+          .join();
+    } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): there is nobody left to tell.
     }
   }
 } kAtExit;
@@ -85,10 +117,23 @@ std::shared_ptr<Output> standard_error() {
   return the_output.get([] { return std::make_shared<Output>(device_for(STDERR_FILENO), 16 << 20); });
 }
 
-void notice(std::string_view text) { print_raw("gpulog: " + escaped(text, Escaping::kTerminal) + '\n'); }
+void notice(std::string_view text) noexcept try {
+  print_raw("gpulog: " + escaped(text, Escaping::kTerminal) + '\n');
+} catch (const std::exception&) {
+  tell_of_no_memory();
+}
 
-void print_raw(std::string_view lines) {
+void notice(const std::exception& error, std::string_view consequence) noexcept try {
+  const bool is_memory = dynamic_cast<const std::bad_alloc*>(&error) != nullptr;
+  notice(fmt::format("{}; {}", is_memory ? "out of memory" : error.what(), consequence));
+} catch (const std::exception&) {
+  tell_of_no_memory();
+}
+
+void print_raw(std::string_view lines) noexcept try {
   if (!lines.empty()) print_to(*standard_error(), lines);
+} catch (const std::exception&) {
+  tell_of_no_memory();
 }
 
 }  // namespace gpulog

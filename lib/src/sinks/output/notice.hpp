@@ -1,6 +1,7 @@
 // The process's standard error, for people.
 #pragma once
 
+#include <atomic>
 #include <string_view>
 
 #include "sinks/output/output.hpp"
@@ -13,9 +14,23 @@ namespace gpulog {
 std::shared_ptr<Output> standard_error();
 
 /// Prints "gpulog: `text`". It waits for that only briefly.
-void notice(std::string_view text);
+void notice(std::string_view text) noexcept;
+
+/// Prints "gpulog: what went wrong; `consequence`".
+void notice(const std::exception& error, std::string_view consequence) noexcept;
+
+/// For work that must not throw into the job or out of a thread. Each place tells of its first failure alone.
+template <class Body>
+void survive(std::string_view consequence, const Body& body) noexcept {
+  static std::atomic<bool> told{false};
+  try {
+    body();
+  } catch (const std::exception& error) {
+    if (!told.exchange(true)) notice(error, consequence);
+  }
+}
 
 /// The same for whole lines that are already laid out and safe.
-void print_raw(std::string_view lines);
+void print_raw(std::string_view lines) noexcept;
 
 }  // namespace gpulog

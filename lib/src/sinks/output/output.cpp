@@ -6,6 +6,7 @@
 #include <list>
 #include <mutex>
 #include <optional>
+#include <span>
 
 #include "os/thread.hpp"
 
@@ -45,7 +46,14 @@ class Completions {
   Completions& operator=(const Completions&) = delete;
   ~Completions() { run(); }
 
-  void add(Entry& entry, u64 lost) { calls_.emplace_back(std::exchange(entry.done, {}), lost + entry.chunk->skipped); }
+  void add(Entry& entry, u64 lost) {
+    try {
+      calls_.emplace_back(std::move(entry.done), lost + entry.chunk->skipped);
+    } catch (const std::bad_alloc&) {
+      entry.done(lost + entry.chunk->skipped);
+    }
+    entry.done = {};
+  }
   void run() {
     for (const auto& [done, lost] : std::exchange(calls_, {})) done(lost);
   }
@@ -70,15 +78,15 @@ class Output::State : public std::enable_shared_from_this<State> {
     if (stuck_ || entry.rest().empty()) return give_up(std::move(entry), completions);
     if (lanes_.empty()) note_progress();
     auto lane = std::ranges::find(lanes_, sender, &Lane::sender);
-    if (lane == lanes_.end()) lane = lanes_.insert(lane, {sender, {}});
-    queued_bytes_ += entry.chunk->text.size();
-    lane->entries.push_back(std::move(entry));
+    const std::size_t bytes = entry.chunk->text.size();
+    lane == lanes_.end() ? lanes_.push_back({sender, {std::move(entry)}}) : lane->entries.push_back(std::move(entry));
+    queued_bytes_ += bytes;
     changed_.notify_all();
     if (running_) return;
     try {
       start_thread("gpulog-output", [self = shared_from_this()] { self->run(); }).detach();
       running_ = true;
-    } catch (const std::system_error&) {
+    } catch (const std::exception&) {
       give_up_all(completions);
     }
   }
@@ -119,6 +127,11 @@ class Output::State : public std::enable_shared_from_this<State> {
     return lines;
   }
 
+  bool has_thread() {
+    const std::scoped_lock lock{mutex_};
+    return running_;
+  }
+
   void close() {
     const std::scoped_lock lock{mutex_};
     closed_ = true;
@@ -142,25 +155,36 @@ class Output::State : public std::enable_shared_from_this<State> {
     return stuck_ && kept_bytes_ + entry.memory() <= backlog_bytes_;
   }
 
-  void keep(Entry entry) {
-    if (entry.rest().empty() || kept_bytes_ + entry.memory() > backlog_bytes_ + kKeptEventBytes) return;
+  /// Returns false if there is no room or no memory for it.
+  bool keep(const Entry& entry) try {
+    if (entry.rest().empty()) return true;
+    if (kept_bytes_ + entry.memory() > backlog_bytes_ + kKeptEventBytes) return false;
+    kept_.push_back({entry.chunk, {}, entry.offset});
     kept_bytes_ += entry.memory();
-    kept_.push_back(std::move(entry));
+    return true;
+  } catch (const std::bad_alloc&) {
+    return false;
   }
 
   void give_up(Entry entry, Completions& completions) {
-    if (may_keep(entry)) {
-      completions.add(entry, 0);
-      return keep(std::move(entry));
-    }
-    const auto events = std::make_shared<Chunk>();
+    if (may_keep(entry) && keep(entry)) return completions.add(entry, 0);
     const Chunk& chunk = *entry.chunk;
-    for (const auto& [offset, bytes] : chunk.events) {
-      if (offset >= entry.offset) events->text.append(chunk.text.view().substr(offset, bytes));
-    }
+    const std::span events{std::ranges::lower_bound(chunk.events, entry.offset, {}, &Chunk::Part::offset),
+                           chunk.events.end()};
+    const auto text_of = [&chunk](Chunk::Part part) { return chunk.text.view().substr(part.offset, part.bytes); };
     const auto lines_in = [](std::string_view text) { return static_cast<u64>(std::ranges::count(text, '\n')); };
-    completions.add(entry, entry.offset == 0 ? chunk.records : lines_in(entry.rest()) - lines_in(events->text.view()));
-    keep({events, {}});
+    u64 lost = chunk.records;
+    if (entry.offset != 0) {
+      lost = lines_in(entry.rest());
+      for (const Chunk::Part event : events) lost -= lines_in(text_of(event));
+    }
+    completions.add(entry, lost);
+    try {
+      const auto kept = std::make_shared<Chunk>();
+      for (const Chunk::Part event : events) kept->text.append(text_of(event));
+      keep({kept, {}});
+    } catch (const std::bad_alloc&) {  // NOLINT(bugprone-empty-catch): the metrics still have what the events say.
+    }
   }
 
   void give_up_all(Completions& completions) {
@@ -175,7 +199,11 @@ class Output::State : public std::enable_shared_from_this<State> {
     const std::shared_ptr<const Chunk> chunk = entry.chunk;  // The entry may be given up meanwhile.
     const std::string_view piece = piece_ = entry.next_piece(device_->traits().piece_bytes);
     lock.unlock();
-    const std::size_t written = device_->write(piece);
+    std::size_t written = 0;
+    try {
+      written = device_->write(piece);
+    } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): a failure like any other.
+    }
     lock.lock();
     piece_ = {};
     if ((progress_bytes_ += written) >= kProgressBytes) note_progress();
@@ -184,12 +212,15 @@ class Output::State : public std::enable_shared_from_this<State> {
 
   /// These two return false if the device has failed.
   bool write_kept(Lock& lock) {
-    Entry entry = std::move(kept_.front());  // Out of reach of `take_kept`.
-    kept_.pop_front();
+    std::list<Entry> taken;  // Out of reach of `take_kept`.
+    taken.splice(taken.end(), kept_, kept_.begin());
+    Entry& entry = taken.front();
     kept_bytes_ -= entry.memory();
     const auto [written, is_whole] = write_next_piece(entry, lock);
     entry.offset += written;
-    if (!entry.rest().empty()) kept_bytes_ += kept_.emplace_front(std::move(entry)).memory();
+    if (entry.rest().empty()) return is_whole;
+    kept_bytes_ += entry.memory();
+    kept_.splice(kept_.begin(), taken);
     return is_whole;
   }
 
@@ -255,7 +286,7 @@ class Output::State : public std::enable_shared_from_this<State> {
   std::mutex mutex_;
   std::condition_variable changed_;
   std::list<Lane> lanes_;  ///< Those with entries, in the order of their turns.
-  std::deque<Entry> kept_;
+  std::list<Entry> kept_;
   Entry* in_write_ = nullptr;  ///< In a lane. Cleared if it is given up.
   std::string_view piece_;     ///< While the device has it.
   bool is_piece_counted_ = false;
@@ -285,6 +316,8 @@ bool Output::is_congested() const { return state_->is_congested(); }
 void Output::supervise(Clock::time_point now) { state_->supervise(now); }
 
 bool Output::finish(Clock::time_point deadline) { return state_->finish(deadline); }
+
+bool Output::has_thread() const { return state_->has_thread(); }
 
 std::string Output::take_kept() { return state_->take_kept(); }
 

@@ -39,6 +39,9 @@ inline constexpr auto kObservationBounds = [] {
 
 inline constexpr std::array<std::string_view, 3> kOfField{"kernel", "record", "field"};
 
+/// The name under which a rank times what it does by itself in a step, before it waits for the others.
+inline constexpr std::string_view kWorkTimer = "work";
+
 using enum Family::Type;
 using enum Family::Merge;
 
@@ -47,11 +50,12 @@ inline constexpr Family
     kRecords{"gpulog_records_total", kCounter, "Step records delivered.", {"kernel", "record"}},
     kValue{"gpulog_value", kRange, "The latest finite value of a field.", kOfField},
     kValues{"gpulog_values", kHistogram, "The sum and the number of a field's finite values.", kOfField},
-    kNonFinite{"gpulog_nonfinite_total", kCounter, "Values of a field that were NaN or infinite.", kOfField},
+    kNonFinite{"gpulog_nonfinite_total", kCounter, "Values of a field, or elements of a watched tensor, that were NaN or infinite.", kOfField},
     kFirstNonFinite{"gpulog_first_nonfinite_step", kGauge, "The step in which a field was first NaN or infinite.", kOfField},
     kTruncated{"gpulog_records_truncated_total", kCounter, "Step records delivered without their values past the twelfth."},
 
     kStep{"gpulog_step", kGauge, "The newest step that has begun."},
+    kWorkedStep{"gpulog_worked_step", kGauge, "The newest step in which the timer or span named work has ended."},
     kStepDuration{"gpulog_step_duration_seconds", kHistogram, "The time from the start of one step to the start of the next.", {}, kDurationBounds},
     kLastProgress{"gpulog_last_progress_timestamp_seconds", kGauge, "When the newest step began; without steps, when the last message was written."},
     kKernelDuration{"gpulog_kernel_duration_seconds", kDurations, "How long a timed kernel, scope or span took.", {"kernel"}, kDurationBounds},

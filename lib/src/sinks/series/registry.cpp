@@ -45,13 +45,14 @@ std::shared_ptr<Registry::Lease> Registry::lease(const Ring& ring) {
   };
   for (u32 replica = 1; is_taken(); ++replica) labels["replica"] = std::to_string(replica);
   User& user = users_[ring.peer.uid];
-  Job& job = user.jobs[labels];
-  if (!job.series) job.series = std::make_shared<JobSeries>(labels);
-  job.finished.reset();
+  if (!user.jobs.contains(labels)) user.jobs.emplace(labels, Job{std::make_shared<JobSeries>(labels), clock_()});
+  Job& job = user.jobs.at(labels);
   user.used -= job.series->cost();
   job.series->begin_run(ring);
   user.used += job.series->cost();
-  return std::make_shared<Lease>(*this, ring.peer.uid, job.series);
+  auto lease = std::make_shared<Lease>(*this, ring.peer.uid, job.series);
+  job.finished.reset();  // Last, since all else can run out of memory.
+  return lease;
 }
 
 void Registry::release(u32 uid, JobSeries& job) {

@@ -86,9 +86,10 @@ void SeriesSink::add_measured(Target& target, const Site& site) {
   const Field& field = site.fields[target.measured.size()];
   const std::array labels{site.function, site.name, field.name};
   const Rank rank = rank_of(site);
-  Measured& measured = target.measured.emplace_back(Measured{
-      &series<Range>(family::kValue, labels, rank), &series<Histogram>(family::kValues, labels, rank),
-      &series<Counter>(family::kNonFinite, labels, rank), &series<Gauge>(family::kFirstNonFinite, labels, rank)});
+  Measured& measured = target.measured.emplace_back(
+      Measured{&series<Range>(family::kValue, labels, rank), &series<Histogram>(family::kValues, labels, rank),
+               &series<Counter>(family::kNonFinite, labels, rank),
+               &series<Gauge>(family::kFirstNonFinite, labels, rank), field.counts != 0});
   if (!field.first_non_finite_step) return;
   if (*field.first_non_finite_step == abi::kNoStep) {  // No figure is better than a later step.
     measured.first_non_finite = &unseen<Gauge>(family::kFirstNonFinite);
@@ -191,6 +192,11 @@ void SeriesSink::prepare(const Site& site) {
     target.counters.push_back(&series<Counter>(family::kChecks, {site.place()}));
     target.updates.push_back(update_for_first_failure());
   }
+  if (site.name == family::kWorkTimer && !site.fields.empty() && site.fields.front().role == Role::kDurationNs) {
+    target.updates.emplace_back([&step = series<Gauge>(family::kWorkedStep)](const Record& record, const Payload&) {
+      if (record.step != abi::kNoStep) step.value = static_cast<double>(record.step);
+    });
+  }
   for (const Field& field : site.fields) {
     if (Update update = update_for(site, field)) target.updates.push_back(std::move(update));
     if (Update update = update_for_export(site, field)) target.updates.push_back(std::move(update));
@@ -208,13 +214,14 @@ void SeriesSink::measure(Target& target, const Record& record, const Payload& pa
     }
     const Measured& field = target.measured[i];
     const double value = payload.as_double(values[i]);
-    if (std::isfinite(value)) [[likely]] {
+    const bool is_finite = std::isfinite(value);
+    if (is_finite) [[likely]] {
       field.range->set(value, period);
       field.sums->sum += value;
       ++field.sums->count;
-      continue;
+      if (!field.counts_non_finite || value <= 0) continue;
     }
-    ++field.non_finite->total;
+    field.non_finite->total += is_finite ? value : 1;
     if (!field.first_non_finite->value)
       field.first_non_finite->value = record.step == abi::kNoStep ? 0 : static_cast<double>(record.step);
   }

@@ -22,6 +22,7 @@ class SeriesSink final : public Sink {
     Histogram* sums;
     Counter* non_finite;
     Gauge* first_non_finite;
+    bool counts_non_finite;  ///< See Field::counts.
   };
   /// Takes a field's values from a record.
   using Update = std::function<void(const Record&, const Payload&)>;
