@@ -11,6 +11,7 @@ find_package(fmt 9 REQUIRED)
 add_library(gpulog_core STATIC
   src/transport/cuda_driver.cpp
   src/transport/launcher.cpp
+  src/transport/life_sign.cpp
   src/transport/protocol.cpp
   src/transport/shared_memory.cpp
   src/transport/socket.cpp

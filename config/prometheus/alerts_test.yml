@@ -64,6 +64,8 @@ tests:
       - {series: 'gpulog_step_duration_seconds_count{app="train", instance="n1", rank="1"}', values: '0+60x20'}
       - {series: 'gpulog_producer_info{app="train", instance="n1", rank="1", pid="9"}', values: '1+0x20'}
       - {series: 'gpulog_kernel_duration_seconds_sum{app="train", instance="n1", rank="1", kernel="work"}', values: '0+50x20'}
+      - {series: 'gpulog_step_duration_seconds_count{app="light", instance="n2", rank="2"}', values: '0+60x20'}
+      - {series: 'gpulog_producer_info{app="light", instance="n2", rank="2", pid="9"}', values: '1+0x20'}
       - {series: 'gpulog_step_duration_seconds_count{app="light", instance="n0", rank="0"}', values: '0+60x20'}
       - {series: 'gpulog_producer_info{app="light", instance="n0", rank="0", pid="9"}', values: '1+0x20'}
       - {series: 'gpulog_kernel_duration_seconds_sum{app="light", instance="n0", rank="0", kernel="work"}', values: '0+1x20'}
@@ -76,7 +78,7 @@ tests:
         exp_alerts:
           - exp_labels: {app: "train", instance: "n1", rank: "1", severity: "warning"}
             exp_annotations:
-              summary: "train rank 1 on n1 takes 1.7 times as long over its own work as the other ranks"
+              summary: "train rank 1 on n1 takes 2.5 times as long over its own work as the other ranks"
               description: "Compare its kernel times with those of the other ranks."
 
   - name: of ranks that have all stalled in one step, the one that has not finished its work is behind

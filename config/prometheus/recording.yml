@@ -7,17 +7,23 @@ groups:
           and ignoring (pid, transport, ring) gpulog_producer_info == 1
 
       # Ranks that wait for each other all step at one rate, so only a timer named work tells them apart.
-      # Without one, the whole step counts as work.
+      # If no rank of a run has one, the whole step counts as work.
       - record: gpulog:work:seconds_per_step5m
         expr: >
           sum without (kernel) (rate(gpulog_kernel_duration_seconds_sum{kernel="work"}[5m]))
             / (gpulog:steps:rate5m{rank!="", ring=""} > 0)
-          or 1 / (gpulog:steps:rate5m{rank!="", ring=""} > 0)
-      # Against the lower third, so that one slow rank of two stands out as well.
+          or (
+            1 / (gpulog:steps:rate5m{rank!="", ring=""} > 0)
+            unless on (app, user, run) gpulog_kernel_duration_seconds_sum{kernel="work"}
+          )
+      # Against the lower median, so that one slow rank of two stands out as well.
       - record: gpulog:work:ratio_to_run5m
         expr: >
           gpulog:work:seconds_per_step5m
-          / on (app, user, run) group_left quantile by (app, user, run) (0.33, gpulog:work:seconds_per_step5m)
+          / on (app, user, run) group_left max by (app, user, run) (
+            gpulog:work:seconds_per_step5m
+            <= on (app, user, run) group_left 1.000001 * quantile by (app, user, run) (0.5, gpulog:work:seconds_per_step5m)
+          )
       # It grows when a rank begins a step, and again when its work in that step has ended.
       - record: gpulog:progress
         expr: >

@@ -21,13 +21,14 @@ enum class Event : u8 {
   kWithdrawn,
   kRestart,
   kHandedOver,  ///< Its feed has stopped at a commit, as it was asked to.
+  kBrokeOff,    ///< Its feed has failed for a reason that may pass.
   kFeedEnded,   ///< Its feed has read all, or has failed.
 };
 
 enum class Presence : u8 {
   kConnected,
   kGone,
-  kExpelled,  ///< It is alive, but has broken the protocol and must read its own rings.
+  kExpelled,  ///< It is alive, but has broken the protocol or closed its connection, and must read its own rings.
 };
 
 struct Facts {
@@ -65,6 +66,7 @@ constexpr Move next_move(Stage stage, Event event, Facts facts) {
     case Event::kWithdrawn: return stage == Stage::kMapping || stage == Stage::kMapped ? kDetach : Move{stage};
     case Event::kRestart: return stage == Stage::kReading ? Move{Stage::kRestarting, Action::kHandOver} : Move{stage};
     case Event::kHandedOver: return stage == Stage::kRestarting ? Move{Stage::kMapped} : kDetach;
+    case Event::kBrokeOff: return {Stage::kMapped};
     case Event::kUnusable:
     case Event::kFeedEnded: break;
   }

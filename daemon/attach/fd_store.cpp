@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <fmt/format.h>
+#include <spdlog/spdlog.h>
 #include <sys/socket.h>
 #include <systemd/sd-daemon.h>
 
@@ -41,7 +42,11 @@ Fd FdStore::take_listener(bool unix_family, int type) {
 }
 
 bool FdStore::keep(const std::string& name, int fd, bool across_restarts) {
-  if (across_restarts && name_bytes_ + name.size() >= kMostNameBytes) return false;
+  if (across_restarts && name_bytes_ + name.size() >= kMostNameBytes) {
+    if (!std::exchange(has_been_full_, true))
+      spdlog::warn("too many sessions to keep across a restart; further ones will connect again after one");
+    return false;
+  }
   if (kept_.insert_or_assign(name, fd).second) name_bytes_ += name.size() + 1;
   // FDPOLL=0, or systemd would drop the connection of a producer that dies while we are down.
   if (across_restarts)
@@ -52,6 +57,12 @@ bool FdStore::keep(const std::string& name, int fd, bool across_restarts) {
 void FdStore::forget(const std::string& name) {
   if (kept_.erase(name) != 0) name_bytes_ -= name.size() + 1;
   sd_notify(0, fmt::format("FDSTOREREMOVE=1\nFDNAME={}", name).c_str());
+}
+
+void FdStore::forget_the_rest() {
+  for (const auto& [name, fd] : std::exchange(inherited_, {})) {
+    if (fd && !kept_.contains(name)) forget(name);
+  }
 }
 
 void FdStore::exec_self(char** arguments) const {

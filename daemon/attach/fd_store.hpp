@@ -28,6 +28,9 @@ class FdStore {
   bool keep(const std::string& name, int fd, bool across_restarts);
   void forget(const std::string& name);
 
+  /// Closes what nobody has taken, such as the connections of another release, whose jobs then connect again.
+  void forget_the_rest();
+
   /// Replaces the process with a new run of the same program that inherits the kept fds. Throws if it cannot.
   [[noreturn]] void exec_self(char** arguments) const;
 
@@ -35,6 +38,7 @@ class FdStore {
   std::multimap<std::string, Fd> inherited_;
   std::map<std::string, int> kept_;
   std::size_t name_bytes_ = 0;
+  bool has_been_full_ = false;
 };
 
 }  // namespace gpulog

@@ -11,6 +11,7 @@
 #include "reader/decode/utf8.hpp"
 #include "sinks/series/series_sink.hpp"
 #include "sinks/series/summary.hpp"
+#include "transport/life_sign.hpp"
 #include "transport/socket.hpp"
 
 namespace gpulog {
@@ -18,6 +19,8 @@ namespace {
 
 namespace asio = boost::asio;
 using attachment::Presence;
+
+constexpr u32 kMostBreakdowns = 3;
 
 /// The numbers in a stored name, after its prefix.
 std::vector<u64> numbers_in(std::string name) {
@@ -27,7 +30,7 @@ std::vector<u64> numbers_in(std::string name) {
 }
 
 std::string segment_prefix(const std::string& stored_name) {
-  return fmt::format("{}{}-", Producer::kStoredSegmentPrefix, numbers_in(stored_name).at(0));
+  return fmt::format("s-{}-", numbers_in(stored_name).at(0));
 }
 
 }  // namespace
@@ -76,7 +79,7 @@ void Producer::receive() {
   try {
     Received received = receive_message(socket_.native_handle());
     if (received.state == Received::State::kClosed) {
-      presence_ = Presence::kGone;
+      presence_ = LifeSign::is_raised(life_sign_) ? Presence::kExpelled : Presence::kGone;
       return review();
     }
     if (received.state == Received::State::kNothing) {
@@ -104,6 +107,7 @@ void Producer::handle(Received& received) {
       struct stat connection{};
       checked(fstat(socket_.native_handle(), &connection), "identify the connection");
       token_ = message.id;
+      if (received.fd) life_sign_.mapping = map_shared(Transport::kMemfd, received.fd.get(), LifeSign::kBytes);
       stored_name_ = fmt::format("{}{}-{}", kStoredPrefix, connection.st_ino, token_);
       is_stored_ = context_.store.keep(stored_name_, socket_.native_handle(), true);
       return welcome([] {});
@@ -198,6 +202,9 @@ void Producer::on_mapped(u64 id, const std::shared_ptr<SharedMemory>& memory, co
 void Producer::on_feed_end(u64 id, const Stop& stop) {
   Attachment& attachment = attachments_.at(id);
   attachment.feed.reset();
+  // A producer that has gone cannot read the rest itself, so a reader that ran out of memory tries again.
+  if (stop.reason == Stop::Reason::kBroken && ++attachment.breakdowns <= kMostBreakdowns)
+    return advance(id, attachment::Event::kBrokeOff);
   if (stop.reason == Stop::Reason::kInvalid) context_.pipeline.metrics.count(Refusal::kSegment);
   if (stop.failed()) refuse(id, stop.problem);
   const abi::Status& status = attachment.view.value().header().status;

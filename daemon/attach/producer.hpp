@@ -41,7 +41,6 @@ class Producer : public std::enable_shared_from_this<Producer> {
   /// Goes on with a connection, and its segments, that an earlier run of the daemon left in the store.
   void resume(const std::string& stored_name);
   static constexpr std::string_view kStoredPrefix = "p-";
-  static constexpr std::string_view kStoredSegmentPrefix = "s-";
 
   /// Ends all feeds at their present place, and starts them again with the present settings.
   void restart_feeds();
@@ -68,6 +67,7 @@ class Producer : public std::enable_shared_from_this<Producer> {
     std::shared_ptr<Heartbeat::Duty> duty;  ///< Likewise, so that writers also wait before and between its feeds.
     Ring ring;
     std::shared_ptr<Feed> feed;
+    u32 breakdowns = 0;
     attachment::Stage stage = attachment::Stage::kMapping;
   };
 
@@ -98,6 +98,7 @@ class Producer : public std::enable_shared_from_this<Producer> {
   std::optional<Peer> peer_;
   u64 token_ = 0;
   std::string stored_name_;
+  SharedMemory life_sign_{};  ///< Not stored, so after a restart the end of the connection is the end of the producer.
   attachment::Presence presence_ = attachment::Presence::kConnected;
   bool is_stored_ = false;
   bool is_parked_ = false;

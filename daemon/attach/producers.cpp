@@ -20,7 +20,6 @@ void Producers::resume() {
       store.forget(name);
     }
   }
-  for (const auto& [name, stray] : store.take(Producer::kStoredSegmentPrefix)) store.forget(name);
 }
 
 Producers::~Producers() {

@@ -50,6 +50,7 @@ Service::Service(ServiceOptions options)
   apply(loaded);
   producers_.resume();
   start_http(loaded.security);
+  store_.forget_the_rest();
 }
 
 Service::~Service() {

@@ -65,7 +65,7 @@ def test_a_device_reset_loses_nothing(both_transports):
 def test_a_session_that_is_opened_after_a_reset_works_beside_the_old_one(gpu):
     daemon = gpu.daemon()
     gpu.producer("reopen_after_reset").wait()
-    assert {line["message"]: line["labels"]["app"] for line in daemon.account(2)[0]} == {
+    assert {line["message"]: line["app"] for line in daemon.account(2)[0]} == {
         "said 1": "first",
         "said 2": "second",
     }
@@ -79,8 +79,10 @@ def test_a_session_that_closes_on_a_running_kernel_says_so(gpu, default_stream):
 
 def test_capturing_a_watch_again_and_again_leaks_nothing(gpu):
     daemon = gpu.daemon()
-    assert int(gpu.producer("recapture").wait().reported("allocations")[0]) < 10
-    daemon.account(200)
+    freed, kept = (int(gpu.producer("recapture", keep=keep).wait().reported("allocations")[0]) for keep in (0, 1))
+    assert freed < 50 and kept > 150  # The probe goes round one block of 2 MiB in any case.
+    daemon.settle()
+    assert len(daemon.records()) == 400
 
 
 def test_sites_work_across_files_separable_builds_and_late_libraries(gpu):

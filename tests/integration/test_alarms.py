@@ -172,3 +172,21 @@ def test_what_a_watch_finds_counts_as_non_finite(host):
         assert scrape.one("gpulog_nonfinite_total", record="x", field=field) == count
         assert scrape.one("gpulog_first_nonfinite_step", record="x", field=field) == step
     assert scrape.total("gpulog_nonfinite_total") == 6
+
+
+def test_init_at_the_top_of_a_script_kills_no_idle_worker_and_fixes_no_rank(host):
+    daemon = host.daemon()
+    script = """
+        import multiprocessing, os
+        gpulog.init("top")
+        def work(rank):
+            os.environ["RANK"] = str(rank)
+            gpulog.info("working")
+        if __name__ == "__main__":
+            with multiprocessing.get_context("spawn").Pool(3) as pool:
+                pool.map(work, [4])
+            work(5)
+    """
+    run_python(host, script)
+    assert daemon.settle().one("gpulog_producer_exits_total", outcome="died") == 0
+    assert sorted(line["rank"] for line in daemon.records()) == [4, 5]

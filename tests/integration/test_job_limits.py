@@ -63,11 +63,12 @@ def test_a_limit_on_threads_is_named_and_does_not_end_the_job(host, threads):
 
 
 @pytest.mark.parametrize("daemon_state", ["running", "never seen", "stopped before", "stopped after"])
-def test_files_that_take_the_numbers_of_closed_descriptors_are_left_alone(host, daemon_state):
+@pytest.mark.parametrize("nap_ms", [0, 400])
+def test_files_that_take_the_numbers_of_closed_descriptors_are_left_alone(host, daemon_state, nap_ms):
     daemon = None if daemon_state == "never seen" else host.daemon()
     if daemon_state == "stopped before":
         daemon.stop()
-    job = host.producer("close_from", pause="open,closed").paused().resume().paused(2)
+    job = host.producer("close_from", nap_ms=nap_ms, pause="open,closed").paused().resume().paused(2)
     if daemon_state == "stopped after":
         daemon.stop()
     assert job.resume().wait().reported("bytes") == ["0"]
@@ -75,7 +76,7 @@ def test_files_that_take_the_numbers_of_closed_descriptors_are_left_alone(host, 
     assert (len(said) if daemon else job.err.count(" said\n")) == 2
     if daemon_state == "running":
         assert "the program has closed gpulog's descriptors" in job.err
-        assert daemon.settle().one("gpulog_producer_exits_total", outcome="closed") == 1
+        assert daemon.settle().one("gpulog_producer_exits_total", outcome="died") == 0
 
 
 @pytest.mark.parametrize("has_daemon", [True, False])

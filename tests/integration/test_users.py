@@ -221,7 +221,8 @@ def memfd(content, seals=fcntl.F_SEAL_SHRINK):
 def segments_of(pid):
     """A real producer's segments, as they can be reached and damaged from outside."""
     fds = sorted(int(fd) for fd in os.listdir(f"/proc/{pid}/fd"))
-    return [f"/proc/{pid}/fd/{fd}" for fd in fds if "memfd:gpulog" in os.readlink(f"/proc/{pid}/fd/{fd}")]
+    paths = [f"/proc/{pid}/fd/{fd}" for fd in fds]
+    return [path for path in paths if "memfd:gpulog" in os.readlink(path) and os.path.getsize(path) > mmap.PAGESIZE]
 
 
 @as_root

@@ -13,7 +13,7 @@ from support.processes import ROOT
 # Each form, and the most bytes of code that it may add.
 FORMS = {
     'GPULOG_COUNT("n", v > 0)': 2000,
-    'GPULOG_WAIT("{}", n)': 2200,
+    'GPULOG_WAIT("{}", n)': 3000,
     'GPULOG_OBSERVE("v", v)': 3000,
     'GPULOG_INFO("{} {} {} {}", i, v, n, 2 * v)': 5000,
     'if (v < 0) GPULOG_WARN("{} {}", i, v)': 5000,

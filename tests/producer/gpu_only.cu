@@ -227,7 +227,7 @@ SCENARIO(recapture) {
     must(cudaGraphDestroy(graph));
     must(cudaGraphLaunch(replay, side.stream()));
     side.finish();
-    must(cudaGraphExecDestroy(replay));
+    if (!options.on("keep")) must(cudaGraphExecDestroy(replay));
     // Small allocations come from one block in turn, so a probe moves on with each that has been made since the last.
     void* probe = nullptr;
     must(cudaMalloc(&probe, 96 << 10));

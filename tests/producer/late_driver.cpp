@@ -1,5 +1,4 @@
-// A stand-in for libcuda.so.1 that cannot start until a file named `driver-ready` exists. Like the real one, it
-// remembers the result of its first cuInit. Every other call fails.
+// A stand-in for libcuda.so.1 that cannot start until a file named `driver-ready` exists. Every other call fails.
 #include <unistd.h>
 
 #include "transport/cuda_driver.hpp"
@@ -13,10 +12,7 @@ GPULOG_CUDA_FUNCTIONS(GPULOG_FAIL)
 #undef cuInit
 #undef cuGetErrorString
 
-extern "C" __attribute__((visibility("default"))) int cuInit() {
-  static const int kResult = access("driver-ready", F_OK) == 0 ? 0 : 999;
-  return kResult;
-}
+extern "C" __attribute__((visibility("default"))) int cuInit() { return access("driver-ready", F_OK) == 0 ? 0 : 999; }
 
 extern "C" __attribute__((visibility("default"))) int cuGetErrorString(int /*error*/, const char** text) {
   *text = "a stand-in";

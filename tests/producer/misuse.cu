@@ -60,6 +60,7 @@ SCENARIO(close_from) {
     closefrom(STDERR_FILENO + 1);
     for (int i = 0; i < kFiles; ++i) open(("own" + std::to_string(i)).c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0600);
     options.pause("closed");
+    std::this_thread::sleep_for(std::chrono::milliseconds{options.number("nap_ms")});
     Say{}(0);
     gpulog::StepRing ring{session, {}};
     ring.tick();

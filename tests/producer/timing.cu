@@ -83,6 +83,7 @@ struct Straggler {
   GPULOG_HD void operator()(u32 id) const {
     pass_waits<gpulog::abi::kWaitTables + 8>();
     GPULOG_WAIT("{} {} {} {}", u64{1} << 40, 2.5, u64{3}, -4.25);
+    if (!gpulog::detail::kOnGpu) pass_waits<gpulog::abi::kWaitTables + 8>();  // One of these shares its table.
     if (id == 1) await(flag);
   }
 };

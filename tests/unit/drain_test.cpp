@@ -20,6 +20,7 @@ using ::testing::HasSubstr;
 class FakeDestination final : public Destination {
  public:
   void submit(const void* /*sender*/, std::shared_ptr<const Chunk> chunk, Done done) override {
+    if (has_no_memory) throw std::bad_alloc{};
     chunks.push_back(std::move(chunk));
     answers_.push_back(std::move(done));
   }
@@ -30,6 +31,7 @@ class FakeDestination final : public Destination {
 
   std::vector<std::shared_ptr<const Chunk>> chunks;
   bool congested = false;
+  bool has_no_memory = false;
 
  private:
   std::vector<Done> answers_;
@@ -133,6 +135,21 @@ TEST_F(DrainTest, ARingHasAHeartbeatBeforeItHasAFeed) {
   EXPECT_EQ(beats(ring, 20), 20U);
   duty.reset();
   EXPECT_EQ(beats(ring, 20), 0U);
+}
+
+TEST_F(DrainTest, AFeedThatRunsOutOfMemoryEndsAndLeavesAllThatWasOpenToTheNextReader) {
+  Job& job = add_job();
+  job.write(), round();
+  job.log->answer(0);
+  job.write(), round();
+  job.log->has_no_memory = true;
+  job.write(), round(), round();
+  EXPECT_FALSE(job.stop);
+  job.log->answer(1);
+  round();
+  ASSERT_TRUE(job.stop);
+  EXPECT_EQ(job.stop.value_or(Stop{}).problem, "out of memory");
+  EXPECT_EQ(job.progress().cursor, kRecordQuarters);
 }
 
 TEST_F(DrainTest, BehindACongestedDestinationARingHasOneSmallBatchAtATime) {

@@ -88,16 +88,32 @@ TEST_F(Spans, ReplaysInDifferentStepsStayApartWhicheverBlocksReachTheSpan) {
   EXPECT_THAT(durations(), ElementsAre(10, 10, 10));
 }
 
-TEST_F(Spans, LaunchesThatAKilledReaderLeftOpenAreCountedOnceAndNotTimedByTheirTail) {
+TEST_F(Spans, OneTickBetweenTheBlocksOfALaunchDoesNotSplitIt) {
+  u64 step = 0;
+  ring.handle.step = &step;
   piece(1, 0, 100, 200);
+  ++step;
+  piece(1, 5001, 9000, 9100, 200);
+  EXPECT_THAT(durations(), ElementsAre(9000));
+}
+
+TEST_F(Spans, LaunchesThatAKilledReaderLeftOpenAreCounted) {
+  piece(1, 0, 100, 200);
+  piece(1, 32, 300, 400, 200);
   piece(2, 0, 150, 250);
   EXPECT_THAT(durations(0s), IsEmpty());
   ring.attach();
-  piece(2, 1, 150, 900);
   piece(3, 0, 1000, 1050);
   EXPECT_THAT(durations(), ElementsAre(50));
   EXPECT_THAT(lines, StartsWith("2 durations were not measured"));
-  EXPECT_EQ(lines.rfind(" durations"), 1U);
+}
+
+TEST_F(Spans, NoLaterReaderTakesTheTailOfALaunchForItsDuration) {
+  piece(1, 0, 100, 200);
+  for (int reader = 0; reader < 2; ++reader) durations(0s), ring.attach();
+  alive = 90;
+  piece(1, 0, 5000, 5100);
+  EXPECT_THAT(durations(), IsEmpty());
 }
 
 TEST_F(Spans, APieceWhoseEntryAnotherTookStartsNoReplay) {

@@ -194,6 +194,10 @@ GPULOG_API int gpulog_current_gpu(void);
 /* Whether all work on the stream has finished. A stream that is being captured is not asked, and is not idle. */
 GPULOG_API int gpulog_stream_is_idle(gpulog_session* session, struct CUstream_st* stream);
 
+/* For a program that is about to end: waits so long for the work of all streams, and returns whether that has finished.
+ * Unlike all other functions, it ends a capture that is in progress. */
+GPULOG_API int gpulog_await_last_work(gpulog_session* session, uint64_t timeout_ns);
+
 /* Collecting, in a session opened with `collect` */
 
 typedef struct gpulog_value {

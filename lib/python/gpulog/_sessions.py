@@ -11,12 +11,13 @@ import time
 import warnings
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
 from gpulog._arrays import Array
 from gpulog._library import SessionOptions, StepLayout, encode, lib
 
 _EXIT_PATIENCE_SECONDS = 10
+_exit_now = os._exit
 
 
 class Session:
@@ -27,11 +28,14 @@ class Session:
         self.ring = None
         # By stream: what must stay alive until the work that was queued there has finished.
         self.in_flight: dict[int, list[Any]] = {}
+        self.lasting_streams: set[int] = set()  # Any other may have been destroyed, and must not be asked about.
         if state.level is not None:
             lib.gpulog_session_set_level(self.handle, state.level)
+        if is_provisional:
+            return
         for pause in list(state.pauses):
             pause.cover(self)
-        if state.steps and not is_provisional:
+        if state.steps:
             self._open_ring()
 
     def _open_ring(self) -> None:
@@ -49,8 +53,8 @@ class Session:
         if self.gpu is None:
             return 0
         stream = torch._C._cuda_getCurrentRawStream(self.gpu) if torch and torch.cuda.is_initialized() else 0
-        if stream and stream not in self.in_flight:
-            self.in_flight[stream] = []  # PyTorch never destroys a stream, so it can still be asked about at exit.
+        if stream:
+            self.lasting_streams.add(stream)  # PyTorch never destroys one.
         return int(stream or (cupy.cuda.get_current_stream(self.gpu).ptr if cupy else 0))
 
     def keep_alive(self, stream: int, owners: list[Any]) -> None:
@@ -62,7 +66,8 @@ class Session:
     def await_streams(self) -> None:
         """A script's last records are usually still queued when it ends, so they get a while to be written."""
         deadline = time.monotonic() + _EXIT_PATIENCE_SECONDS
-        for stream in (0, *self.in_flight):
+        lib.gpulog_await_last_work(self.handle, _EXIT_PATIENCE_SECONDS * 10**9)
+        for stream in list(self.lasting_streams):  # A driver before CUDA 12.5 answers for the default stream alone.
             while not lib.gpulog_stream_is_idle(self.handle, stream) and time.monotonic() < deadline:
                 time.sleep(0.001)
 
@@ -77,6 +82,7 @@ class _State:
         self.level: int | None = None
         self.steps = 0
         self.may_use_gpu = True
+        self.provisional_environment: dict[str, str] = {}
         self.start_afresh()
 
     def start_afresh(self) -> None:
@@ -142,26 +148,28 @@ def all_sessions() -> list[Session]:
     return [*state.sessions.values(), *filter(None, [state.provisional])]
 
 
-def _end(error: BaseException | None, leaves_by_exit: bool) -> None:
-    """Where the process leaves by exit(), the library closes the sessions there, and learns its status."""
-    sessions = all_sessions()
-    for session in sessions:
+def _close_all(status: int) -> None:
+    """For a process that does not leave by exit(), where the library would close its sessions and learn its status."""
+    lib.gpulog_set_exit_status(status & 0xFF)
+    for session in all_sessions():
         session.await_streams()
-        if leaves_by_exit and session.gpu is not None:
-            lib.gpulog_session_flush(session.handle)  # In case the interpreter crashes on its way out.
-    if leaves_by_exit:
-        return
-    if isinstance(error, SystemExit):
-        lib.gpulog_set_exit_status(error.code if isinstance(error.code, int) else int(error.code is not None))
-    elif error is not None:
-        lib.gpulog_set_exit_status(128 + signal.SIGINT if isinstance(error, KeyboardInterrupt) else 1)
-    for session in sessions:
         session.close()
 
 
 def _at_exit() -> None:
-    error = None if hasattr(sys, "ps1") else getattr(sys, "last_value", None)
-    _end(error, leaves_by_exit=not isinstance(error, KeyboardInterrupt))  # After that, Python raises SIGINT again.
+    if not hasattr(sys, "ps1") and isinstance(getattr(sys, "last_value", None), KeyboardInterrupt):
+        _close_all(128 + signal.SIGINT)  # Python is about to raise that signal again.
+    for session in all_sessions():
+        if session.gpu is not None:
+            session.await_streams()
+            lib.gpulog_session_flush(session.handle)  # In case the interpreter crashes on its way out.
+
+
+def _exit_worker(status: int) -> NoReturn:
+    try:
+        _close_all(status)
+    finally:
+        _exit_now(status)
 
 
 def _after_fork() -> None:
@@ -177,16 +185,18 @@ os.register_at_fork(after_in_child=_after_fork)
 def _open(gpu: int | None, is_provisional: bool = False) -> Session:
     if "multiprocessing" in sys.modules and (parent := sys.modules["multiprocessing"].parent_process()):
         lib.gpulog_expect_dismissal(parent.pid)
-        # Its workers leave without exit(). This runs in a `finally` around the worker's function.
-        sys.modules["multiprocessing.util"].Finalize(None, lambda: _end(sys.exc_info()[1], False), exitpriority=-100)
+        os._exit = _exit_worker  # Forked workers leave by it, and nothing else learns their status.
     return Session(gpu, is_provisional)
 
 
 def open_first() -> None:
     """Without a GPU in use it is host-only, and gives way to the GPU's unless Python has logged to it by then."""
+    if "multiprocessing" in sys.modules and hasattr(sys.modules["multiprocessing"].current_process(), "_inheriting"):
+        return  # A new worker is importing the script, and knows neither its parent nor its rank yet.
     if state.may_use_gpu and lib.gpulog_current_gpu() >= 0:
         current_session()
     else:
+        state.provisional_environment = dict(os.environ)
         state.provisional = _open(None, is_provisional=True)
 
 
@@ -201,6 +211,8 @@ def session_of(gpu: int | None) -> Session:
     if session is None:
         with state.lock:
             if gpu not in state.sessions:
+                if state.provisional_environment != os.environ:  # The labels may have changed.
+                    close_provisional()
                 state.sessions[gpu] = _open(gpu)  # A host-only one joins the provisional one.
                 close_provisional()
             session = state.sessions[gpu]

@@ -34,8 +34,7 @@ void check_with(const Driver& api, Result result, const char* action) {
 
 }  // namespace
 
-/// The driver remembers a failed cuInit, so it is unloaded after one. This takes no lock, since cuInit may load a
-/// profiler that comes here too.
+/// This takes no lock, since cuInit may load a profiler that comes here too.
 const Driver& driver() {
   if (const Driver* known = initialised) return *known;
   Library library = open_library(RTLD_NOW | RTLD_LOCAL);

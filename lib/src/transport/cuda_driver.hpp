@@ -82,7 +82,9 @@ struct Access {
   X(device_pointer, cuMemHostGetDevicePointer_v2, Pointer*, void*, unsigned)                                        \
   X(unpin, cuMemHostUnregister, void*)                                                                              \
   X(free, cuMemFree_v2, Pointer)                                                                                    \
-  X(synchronise, cuCtxSynchronize)                                                                                  \
+  X(destroy_stream, cuStreamDestroy_v2, Stream)                                                                     \
+  X(destroy_event, cuEventDestroy_v2, Event)                                                                        \
+  X(record_event, cuEventRecord, Event, Stream)                                                                     \
   X(create_event, cuEventCreate, Event*, unsigned)                                                                  \
   X(query_event, cuEventQuery, Event)                                                                               \
   X(create_user_object, cuUserObjectCreate, UserObject*, void*, void (*)(void*), unsigned, unsigned)                \

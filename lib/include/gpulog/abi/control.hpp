@@ -10,7 +10,7 @@
 namespace gpulog::abi {
 
 /// Programs are compiled against these structs. The library refuses code that was built for another version.
-inline constexpr u32 kControlVersion = 3;
+inline constexpr u32 kControlVersion = 4;
 
 struct StepControl {
   u64 counter;  ///< The current step. A program's own tick increments the low half.
@@ -42,7 +42,6 @@ GPULOG_HD constexpr u32 striped_index(u32 cell, u32 stripe) {
 /// Wait sites take turns at kWaitTables, in the order in which they are first reached. A warp only ever stores to one,
 /// since reductions in the main loop of a matrix product cost it 8%.
 struct WaitTable {
-  /// Two sectors of the cache. Warps that shared one cost a matrix product another 6%.
   struct alignas(64) Place {
     u8 lanes[32];  ///< Zero outside the wait, and inside it some bits of the clock, so that a new wait looks new.
     // What follows is of the warp's last entry.

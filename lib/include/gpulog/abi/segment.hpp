@@ -7,7 +7,7 @@
 namespace gpulog::abi {
 
 inline constexpr u64 kSegmentMagic = 0x00676f6c75706700;  // "\0gpulog\0"
-inline constexpr u32 kSegmentVersion = 3;
+inline constexpr u32 kSegmentVersion = 4;
 inline constexpr u32 kSlotBytes = 64;
 inline constexpr u32 kSlotWords = kSlotBytes / 4;
 inline constexpr u32 kMaxSlots = 1U << 24;

@@ -92,6 +92,25 @@ class Span {
 
 #endif
 
+/// What a wait further out, in a recursion or of a site that shares the table, has in a host thread's place.
+class OuterWait {
+ public:
+  GPULOG_INLINE void save(abi::WaitTable::Place& place, abi::WaitTable::FurtherValues& further) {
+    at_[0] = reinterpret_cast<Quarter*>(&place.block_x);
+    at_[1] = reinterpret_cast<Quarter*>(&place.values[1]);
+    at_[2] = reinterpret_cast<Quarter*>(&further);
+    for (u32 i = 0; i < kQuarters; ++i) saved_[i] = load(at_[i]);
+  }
+  GPULOG_INLINE void restore() const {
+    for (u32 i = 0; i < kQuarters; ++i) store_quarter(at_[i], saved_[i].low, saved_[i].high);
+  }
+
+ private:
+  static constexpr u32 kQuarters = 3;
+  Quarter* at_[kQuarters] = {};
+  Quarter saved_[kQuarters] = {};
+};
+
 /// Keeps the calling lanes in their site's table for as long as it lives.
 class WaitScope {
  public:
@@ -112,7 +131,10 @@ class WaitScope {
   }
 
   /// Lanes may leave at different times, so each takes away only itself.
-  GPULOG_INLINE ~WaitScope() { replace_if(is_open_, lane_, before_); }
+  GPULOG_INLINE ~WaitScope() {
+    if (!kOnGpu && before_ != 0) outer_.restore();
+    replace_if(is_open_, lane_, before_);
+  }
 
  private:
   template <class Values>
@@ -120,7 +142,11 @@ class WaitScope {
     const u32 now = fast_clock();
     using Note = Packed<decltype(concatenate(fields(u64{}, u32{}), values)), 0>;
     const Note note{concatenate(fields(site.seat.block, site.id() | now << 16), values)};
-    abi::WaitTable::Place& place = table_of(site).places[site.seat.warp_place];
+    // Not by an index. ptxas then gave both stores one register for their addresses, and the second had to wait for the
+    // first to read it, which cost a matrix product 7%.
+    auto& place = *reinterpret_cast<abi::WaitTable::Place*>(reinterpret_cast<char*>(&table_of(site)) +
+                                                            u32{sizeof(abi::WaitTable::Place)} * site.seat.warp_place);
+    if (!kOnGpu && wanted) outer_.save(place, table_of(site).further[site.seat.warp_place]);
     // Every lane stores the same words but for its values, and those of one of them stay.
     store_if(wanted, &place.block_x, note.words);
     if constexpr (Note::kBytes > 16) store_if(wanted, &place.values[1], note.words + 4);
@@ -139,6 +165,7 @@ class WaitScope {
   u8* lane_ = nullptr;
   u32 before_ = 0;
   bool is_open_ = false;
+  OuterWait outer_;
 };
 
 }  // namespace gpulog::detail

@@ -143,6 +143,13 @@ int gpulog_stream_is_idle(gpulog_session* session, CUstream_st* stream) {
                  [&] { return gpu == nullptr || !gpu->context_exists() || gpu->is_idle(stream) ? 1 : 0; });
 }
 
+int gpulog_await_last_work(gpulog_session* session, uint64_t timeout_ns) {
+  const gpulog::Gpu* gpu = core_of(session) != nullptr ? core_of(session)->gpu() : nullptr;
+  const std::chrono::nanoseconds patience{std::min<uint64_t>(timeout_ns, INT64_MAX / 2)};
+  return guarded("the last records may be missing", 1,
+                 [&] { return gpu == nullptr || gpu->is_dead() || gpu->await_work(patience, true) ? 1 : 0; });
+}
+
 int gpulog_collect(gpulog_session* session, void (*visit)(const gpulog_record*, void*), void* context) {
   return guarded("some records were not collected", 1, [&] {
     auto* core = core_of(session);

@@ -125,15 +125,21 @@ bool Gpu::is_idle(cuda::Stream stream) const {
   return !capture_of(stream).is_capturing && api_.query_stream(stream) != cuda::kNotReady;
 }
 
-bool Gpu::stays_busy(bool is_exiting) const {
+bool Gpu::await_work(Clock::duration patience, bool is_exiting) const {
   const Scope scope{*this};
-  cuda::Event all_work = nullptr;
-  const bool sees_all = is_exiting && api_.record_context != nullptr &&
-                        api_.create_event(&all_work, 0) == cuda::kSuccess &&
-                        api_.record_context(context_, all_work) == cuda::kSuccess;
-  for (const auto deadline = Clock::now() + 10ms; Clock::now() < deadline; std::this_thread::sleep_for(100us)) {
-    if (sees_all ? api_.query_event(all_work) != cuda::kNotReady : capture_of(nullptr).is_capturing || is_idle(nullptr))
-      return false;
+  cuda::Event event = nullptr;
+  cuda::check(api_.create_event(&event, 0), "create an event");
+  const std::shared_ptr<void> event_owner{event, [this, event](void*) { api_.destroy_event(event); }};
+  if (!is_exiting || api_.record_context == nullptr || api_.record_context(context_, event) != cuda::kSuccess) {
+    // A blocking stream waits for the default stream, which cannot itself be asked while another thread may capture.
+    cuda::Stream stream = nullptr;
+    cuda::check(api_.create_stream(&stream, 0), "create a stream");
+    api_.record_event(event, stream);
+    api_.destroy_stream(stream);
+  }
+  for (const auto deadline = Clock::now() + patience; api_.query_event(event) == cuda::kNotReady;
+       std::this_thread::sleep_for(100us)) {
+    if (Clock::now() >= deadline) return false;
   }
   return true;
 }
@@ -145,8 +151,8 @@ void Gpu::keep(std::shared_ptr<std::byte> mapping) const {
 
 void Gpu::release() {
   const Scope scope{*this};
+  if (!await_work(10s, true)) return;
   is_released_ = true;
-  api_.synchronise();
   const std::scoped_lock lock{owned_.mutex};
   for (const cuda::Pointer memory : owned_.allocations) api_.free(memory);
   for (std::byte* host : owned_.pins) api_.unpin(host);

@@ -72,16 +72,16 @@ class Gpu {
   /// A stream that is being captured is not asked, since that would end the capture.
   [[nodiscard]] bool is_idle(cuda::Stream stream) const;
 
-  /// Whether the program's work goes on for another 10 ms. Only when it `is_exiting` does that cover non-blocking
-  /// streams, since the driver ends every capture to answer for those.
-  [[nodiscard]] bool stays_busy(bool is_exiting) const;
+  /// Returns whether the default stream's work has ended in time. If the program `is_exiting`, that of all streams: the
+  /// driver ends every capture to answer for those.
+  bool await_work(Clock::duration patience, bool is_exiting) const;
 
   [[nodiscard]] Workspaces& workspaces() { return workspaces_; }
 
   /// Keeps memory mapped that kernels may still write.
   void keep(std::shared_ptr<std::byte> mapping) const;
 
-  /// Waits for all kernels and frees everything, for a leak checker. The next `current` makes a new Gpu.
+  /// Frees everything, for a leak checker, unless kernels go on for long. The next `current` makes a new Gpu.
   void release();
 
   /// The handle of a module that NVRTC compiled. Throws std::invalid_argument if it has none.

@@ -27,6 +27,7 @@ bool has_stopped_lately(const std::string& socket) {
 Connection::Connection(std::vector<std::string> sockets) : sockets_{std::move(sockets)} {
   in_child_.emplace([this] {
     ::close(socket_.get());
+    ::close(life_sign_.get());
     for (const auto& [message, fd] : backlog_) ::close(fd.get());
   });
 }
@@ -35,11 +36,14 @@ Connection::~Connection() {
   const auto held = hold_forks();
   in_child_.reset();
   socket_ = {};
+  life_sign_ = {};
   backlog_.clear();
 }
 
+void Connection::set_life_sign(Fd sign) { life_sign_ = GuardedFd{std::move(sign)}; }
+
 bool Connection::connect(Clock::time_point now) {
-  if (socket_ || now < next_attempt_) return false;
+  if (socket_ || now < next_attempt_ || absence_.cause == Cause::kClosedByProgram) return false;
   next_attempt_ = now + (absence_.cause == Cause::kGone ? kReconnectEvery : kLookEvery);
   std::string failures;
   bool any_exists = false;
@@ -57,7 +61,7 @@ bool Connection::connect(Clock::time_point now) {
     }
     path_ = path;
     absence_ = {Cause::kSilent, fmt::format("the daemon at {} does not answer", path)};
-    send(Message::make(MessageType::kHello, ++token_));
+    send(Message::make(MessageType::kHello, ++token_), life_sign_.get());
     return true;
   }
   if (token_ == 0)
@@ -76,7 +80,7 @@ void Connection::send(const Message& message, int fd) {
 
 bool Connection::note_if_closed(int fd) {
   if (fd >= 0) return false;
-  absence_ = {Cause::kUnreachable,
+  absence_ = {Cause::kClosedByProgram,
               "the program has closed gpulog's descriptors, as closefrom does, so the daemon is out of reach; open the "
               "session after that"};
   silent_ = true;
@@ -126,7 +130,7 @@ void Connection::close(std::string why) {
   silent_ = false;
   if (absence_.cause == Cause::kRefusedSession) {
     next_attempt_ = Clock::now() + kAskAgainAfter;
-  } else {
+  } else if (absence_.cause != Cause::kClosedByProgram) {
     absence_ = {Cause::kGone, std::move(why)};
   }
 }

@@ -19,6 +19,7 @@ struct Absence {
     kUnreachable,
     kSilent,
     kGone,
+    kClosedByProgram,
     kRefusedRing,
     kRefusedSession,
   };
@@ -31,6 +32,9 @@ class Connection {
  public:
   /// `sockets` are tried in order.
   explicit Connection(std::vector<std::string> sockets);
+
+  /// Each hello from now on carries this.
+  void set_life_sign(Fd sign);
   Connection(const Connection&) = delete;
   Connection& operator=(const Connection&) = delete;
   ~Connection();
@@ -66,6 +70,7 @@ class Connection {
 
   std::vector<std::string> sockets_;
   GuardedFd socket_;
+  GuardedFd life_sign_;
   std::string path_;
   u64 token_ = 0;
   std::optional<Message> welcome_;

@@ -31,17 +31,26 @@ Link::Link(Collector* collector, std::function<void(Level)> on_level)
     : collector_{collector}, on_level_{std::move(on_level)}, daemon_{socket_candidates()} {
   if (collector_ != nullptr) return;
   waker_.emplace();
+  {
+    const auto held = hold_forks();
+    daemon_.set_life_sign(life_sign_.emplace().take_fd());
+  }
   daemon_.connect(Clock::now());
-  thread_ = start_thread("gpulog-link", [this, shared = shared_] { run(*shared); });
+  thread_ = start_thread("gpulog-link", [this] {
+    life_sign_->raise();
+    run();
+    life_sign_->lower();
+  });
 }
 
 Link::~Link() {
   if (thread_.joinable()) {
-    Lock lock{mutex_};
-    shared_->stopping = true;
-    const bool is_woken = waker_->wake();
-    lock.unlock();
-    is_woken ? thread_.join() : thread_.detach();
+    {
+      const std::scoped_lock lock{mutex_};
+      stopping_ = true;
+    }
+    wake();
+    thread_.join();
   }
   survive("there is no summary", [this] {
     const std::string summary =
@@ -128,7 +137,9 @@ void Link::tell_of_reading_here() {
 
 bool Link::is_overdue(const Entry& entry) const {
   if (entry.custody != Custody::kWaiting) return false;
-  if (!daemon_.is_open() && is_closed(*entry.segment)) return true;
+  // A daemon whose connection the program has closed is still there, and needs its time to let go.
+  if (!daemon_.is_open() && is_closed(*entry.segment) && daemon_.absence().cause != Absence::Cause::kClosedByProgram)
+    return true;
   return Clock::now() - entry.since >= (daemon_.is_open() ? kMappedWithin : Clock::duration{kRestartWithin});
 }
 
@@ -179,18 +190,18 @@ void Link::attend() {
   rescue_overdue();
 }
 
-/// A poll keeps its files open. So if the program closes them meanwhile, the daemon goes on reading.
-void Link::run(Shared& shared) {
-  for (Lock lock{shared.mutex}; !shared.stopping; changed_.notify_all()) {
+/// No poll is endless, since the program may close its descriptors and give their numbers to files that are never
+/// ready.
+void Link::run() {
+  for (Lock lock{mutex_}; !stopping_; changed_.notify_all()) {
     const auto events = static_cast<short>(POLLIN | (daemon_.has_backlog() ? POLLOUT : 0));
     std::array<pollfd, 2> watched{{{waker_->fd(), POLLIN, 0}, {daemon_.fd(), events, 0}}};
     const bool settled =
         watched[0].fd >= 0 && watched[1].fd >= 0 &&
         std::ranges::none_of(entries_, [](const auto& entry) { return entry.second.custody == Custody::kWaiting; });
     lock.unlock();
-    if (poll(watched.data(), watched.size(), settled ? -1 : 50) < 0) std::this_thread::sleep_for(50ms);
+    if (poll(watched.data(), watched.size(), settled ? 250 : 50) < 0) std::this_thread::sleep_for(50ms);
     lock.lock();
-    if (shared.stopping) return;
     survive("records may go to the daemon late, or not at all", [this] { attend(); });
   }
 }

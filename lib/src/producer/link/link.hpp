@@ -9,6 +9,7 @@
 #include "producer/link/local_reader.hpp"
 #include "producer/link/waker.hpp"
 #include "producer/session/dismissal.hpp"
+#include "transport/life_sign.hpp"
 
 namespace gpulog {
 
@@ -48,10 +49,9 @@ class Link {
     std::shared_ptr<Feed> feed;  ///< The library's.
     std::unique_ptr<ClosedOnDismissal> on_dismissal;
   };
-  struct Shared;
   using Lock = std::unique_lock<std::mutex>;
 
-  void run(Shared& shared);
+  void run();
   void attend();
   void wake() const;
   void receive();
@@ -70,18 +70,14 @@ class Link {
   std::function<void(Level)> on_level_;
   const RescueFile::Options rescue_file_ = RescueFile::Options::from_environment();
 
-  /// The thread keeps this, for when it cannot be woken and is left behind in its poll.
-  struct Shared {
-    std::mutex mutex;
-    bool stopping = false;
-  };
-  const std::shared_ptr<Shared> shared_ = std::make_shared<Shared>();
-  std::mutex& mutex_ = shared_->mutex;
+  std::mutex mutex_;
   std::condition_variable changed_;
   std::map<u64, Entry> entries_;
   u64 last_id_ = 0;
   Connection daemon_;
   std::optional<Waker> waker_;
+  std::optional<LifeSign> life_sign_;
+  bool stopping_ = false;
   bool has_granted_ = false;
   std::optional<std::string> report_;
   /// What the user was last told of where records go.

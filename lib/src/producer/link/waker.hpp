@@ -23,8 +23,7 @@ class Waker {
     in_child_.emplace([this] { close(sender_.get()), close(receiver_.get()); });
   }
 
-  /// Returns false if the program has closed it.
-  bool wake() const { return send(sender_.get(), "", 1, MSG_NOSIGNAL) == 1 || errno == EAGAIN; }
+  void wake() const { send(sender_.get(), "", 1, MSG_NOSIGNAL); }
 
   /// What to poll; -1 if the program has closed it.
   [[nodiscard]] int fd() const { return sender_.get() < 0 ? -1 : receiver_.get(); }

@@ -4,6 +4,7 @@
 #include <cstring>
 
 #include "gpulog/device/room.hpp"
+#include "sinks/output/notice.hpp"
 
 namespace gpulog {
 namespace {
@@ -36,14 +37,15 @@ abi::Handle EventRing::handle(const u64* step, u32 levels) const {
   return handle;
 }
 
+void EventRing::fetch_to(void* to, const void* from, std::size_t bytes) const {
+  gpu_ != nullptr ? gpu_->read(to, std::bit_cast<cuda::Pointer>(from), bytes)
+                  : copy_shared(to, static_cast<const u64*>(from), bytes);
+}
+
 template <class T>
 std::vector<T> EventRing::fetch(const T* from, std::size_t count) const {
   std::vector<T> copy(count);
-  if (gpu_ != nullptr) {
-    gpu_->read(copy.data(), std::bit_cast<cuda::Pointer>(from), count * sizeof(T));
-  } else {
-    copy_shared(copy.data(), reinterpret_cast<const u64*>(from), count * sizeof(T));
-  }
+  fetch_to(copy.data(), from, count * sizeof(T));
   return copy;
 }
 
@@ -54,6 +56,9 @@ void EventRing::find_owners() {
     std::memcpy(&header, entry.data(), sizeof header);
     const auto kind = abi::SiteKind{header.kind};
     // The reader's process can write the catalog too.
+    if (gpu_ != nullptr && kind == abi::SiteKind::kWait && header.cell == abi::kWaitTables + 1)
+      notice(
+          "more than 32 GPULOG_WAIT sites have been reached, so they share tables, and one inside another may hide it");
     if (header.cell != 0 && header.cell + abi::share_of(kind) <= size_of(pool_of(kind)))
       owners_.push_back({kind, header.cell});
   }
@@ -72,10 +77,11 @@ void EventRing::fetch_waits() {
   }
   for (u32 table = 0; table < abi::kWaitTables; ++table) {
     if (!in_use[table]) continue;
-    const auto places = fetch(control_->waits[table].places, abi::kWarpPlaces);
+    places_.resize(abi::kWarpPlaces);
+    fetch_to(places_.data(), control_->waits[table].places, sizeof control_->waits[table].places);
     std::vector<abi::WaitTable::FurtherValues> further;
     for (u32 place = 0; place < abi::kWarpPlaces; ++place) {
-      const abi::WaitTable::Place& note = places[place];
+      const abi::WaitTable::Place& note = places_[place];
       if (std::bit_cast<std::array<u64, 4>>(note.lanes) == std::array<u64, 4>{}) continue;
       const u64 entry = join(note.site | u32{note.entry} << 16, std::ranges::max(note.lanes));
       const auto earlier = sightings_.find({table, place});

@@ -36,12 +36,14 @@ class EventRing final : public WriterSide {
   /// A copy of the writers' memory.
   template <class T>
   std::vector<T> fetch(const T* from, std::size_t count) const;
+  void fetch_to(void* to, const void* from, std::size_t bytes) const;
 
   abi::Handle handle_{};
   abi::EventControl* control_;  ///< As the writers address it.
   std::vector<Owner> owners_;
   u64 catalog_read_ = 0;
   std::map<std::pair<u32, u32>, Sighting> sightings_;  ///< By table and place.
+  std::vector<abi::WaitTable::Place> places_;          ///< Room for a copy of one table.
   Clock::time_point rations_renewed_ = Clock::now();
 };
 

@@ -49,10 +49,12 @@ std::atomic<Clock::time_point> last_closed{};
 void tell_if_busy(const Gpu& gpu, bool is_exiting) {
   static std::atomic<bool> told{false};
   survive("records of kernels that are still running will be missing", [&] {
-    if (told || gpu.is_dead() || !gpu.stays_busy(is_exiting) || told.exchange(true)) return;
-    notice(
-        "the session closed while the GPU was still at work, so later records are missing; synchronise before it "
-        "closes");
+    if (told || gpu.is_dead() || gpu.await_work(std::chrono::milliseconds{10}, is_exiting) || told.exchange(true))
+      return;
+    notice(is_exiting ? "the GPU was still at work when the program ended, so any records that were yet to come are "
+                        "missing; synchronise first"
+                      : "the GPU was still at work when the session closed, so any records that were yet to come are "
+                        "missing; synchronise first");
   });
 }
 

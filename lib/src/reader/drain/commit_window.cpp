@@ -24,9 +24,9 @@ std::shared_ptr<const Delivery> CommitWindow::open(const Batch& batch) {
   }
 }
 
-void CommitWindow::commit_only_before(const Delivery& delivery) {
+void CommitWindow::cancel_commits() {
   const std::scoped_lock lock{mutex_};
-  for (std::size_t i = delivery.turn_ - first_turn_; i < open_.size(); ++i) open_[i].updates.clear();
+  for (Open& batch : open_) batch.updates.clear();
 }
 
 bool CommitWindow::is_below(std::size_t size) {

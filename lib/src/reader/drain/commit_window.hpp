@@ -26,7 +26,6 @@ class Delivery {
   void lose(Loss loss, u64 count) const;
 
  private:
-  friend class CommitWindow;
   std::shared_ptr<CommitWindow> window_;
   u64 turn_;
 };
@@ -49,8 +48,8 @@ class CommitWindow : public std::enable_shared_from_this<CommitWindow> {
   /// What has been lost since the last call.
   std::optional<LossCounts> take_losses();
 
-  /// That batch and those after it will complete without a commit.
-  void commit_only_before(const Delivery& delivery);
+  /// The open batches will complete without a commit.
+  void cancel_commits();
 
   /// Commits nothing more and calls nobody. The ring's next reader will find the records of the open batches.
   void abandon();

@@ -112,14 +112,14 @@ bool Feed::pass(Batch& batch, const Round& round) {
     return deliver(batch, round, lock, delivery);
   } catch (const std::exception& error) {
     if (!lock) lock.lock();
-    break_off(delivery.get(), error);
+    break_off(error);
     return false;
   }
 }
 
-/// Leaves this batch and all later ones to the ring's next reader. It allocates nothing.
-void Feed::break_off(const Delivery* delivery, const std::exception& error) {
-  if (delivery != nullptr) window_->commit_only_before(*delivery);
+/// Leaves all open batches to the ring's next reader, since a repeat is better than a gap. It allocates nothing.
+void Feed::break_off(const std::exception& error) {
+  window_->cancel_commits();
   for (const auto& sink : sinks_) sink->break_off();
   broken_ = {Stop::Reason::kBroken,
              dynamic_cast<const std::bad_alloc*>(&error) != nullptr ? "out of memory" : "internal error"};

@@ -72,7 +72,7 @@ class Feed {
   void poll(Batch& batch, Clock::time_point now, bool congested);
   bool deliver(Batch& batch, const Round& round, std::unique_lock<std::mutex>& lock,
                std::shared_ptr<const Delivery>& delivery);
-  void break_off(const Delivery* delivery, const std::exception& error);
+  void break_off(const std::exception& error);
   void schedule(const Batch& batch, const Round& round);
   void finish(std::unique_lock<std::mutex>& lock);
 

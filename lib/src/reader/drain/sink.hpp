@@ -30,7 +30,7 @@ class Sink {
   /// Whether this ring's lines have to queue. It then gets one small batch at a time.
   [[nodiscard]] virtual bool is_congested() const { return false; }
 
-  /// A call or a Work has thrown. Lets go of each delivery that waits for that one.
+  /// A call or a Work has thrown. Lets go of each delivery that it has not passed on.
   virtual void break_off() {}
 
   /// Called a few times a second while a batch is incomplete, so that a destination can be given up.

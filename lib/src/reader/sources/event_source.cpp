@@ -2,7 +2,6 @@
 
 #include <fmt/format.h>
 
-#include <array>
 #include <bit>
 
 namespace gpulog {
@@ -84,27 +83,26 @@ void EventSource::add_records(Batch& batch, const abi::GroupHead& head, u64 posi
   const auto shape = abi::GroupShape::of(head.shape);
   const u32 stride = shape.quarters * abi::kQuarterBytes;
   const u32 dimensions = dimensions_of(head.extent) << 30;
-  const Record shared{.site = &site,
-                      .time_ns = clock_.to_unix(head.clock_ns),
-                      .step = head.step,
-                      .seq = static_cast<i64>(position),
-                      .origin = {head.block_x, head.block_yz, 0},
-                      .offset = static_cast<u32>(batch.data.size() + abi::kThreadBytes),
-                      .bytes = static_cast<u16>(site.value_bytes)};
-  std::array<u16, 32> sizes;  // NOLINT(cppcoreguidelines-pro-type-member-init): only a site with runs has any.
-  for (u32 lane = 0; site.has_runs && lane < shape.lanes; ++lane)  // This may throw, so no record is added before.
-    sizes[lane] = static_cast<u16>(
-        close_up_runs(site, lanes + std::size_t{lane} * stride + abi::kThreadBytes, stride - abi::kThreadBytes));
+  Record record{.site = &site,
+                .time_ns = clock_.to_unix(head.clock_ns),
+                .step = head.step,
+                .seq = static_cast<i64>(position),
+                .origin = {head.block_x, head.block_yz, 0},
+                .offset = static_cast<u32>(batch.data.size() + abi::kThreadBytes),
+                .bytes = static_cast<u16>(site.value_bytes)};
+  // A wide load of what was just stored in parts stalls. So the copies are amended and not the original, and this keeps
+  // GCC 13 from building the original anew for each lane, which made the reader four times slower.
+  asm("" : "+m"(record));
   batch.data.end_at(lanes + std::size_t{shape.lanes} * stride);
-  // All copies first. Inside the loop GCC 13 builds each from its parts, and then stalls on loading them as a whole.
-  auto record = batch.records.insert(batch.records.end(), shape.lanes, shared);
-  for (u32 lane = 0; lane < shape.lanes; ++lane, lanes += stride, ++record) {
+  for (u32 lane = 0; lane < shape.lanes; ++lane, lanes += stride) {
     u32 thread = 0;
     std::memcpy(&thread, lanes, sizeof thread);
-    record->seq += lane;
-    record->origin.thread = thread % (1U << 30) | dimensions;
-    record->offset += lane * stride;
-    if (site.has_runs) record->bytes = sizes[lane];
+    const u32 size = site.has_runs ? close_up_runs(site, lanes + abi::kThreadBytes, stride - abi::kThreadBytes) : 0;
+    Record& added = batch.records.emplace_back(record);
+    added.seq += lane;
+    added.origin.thread = thread % (1U << 30) | dimensions;
+    added.offset += lane * stride;
+    if (size != 0) added.bytes = static_cast<u16>(size);
   }
 }
 

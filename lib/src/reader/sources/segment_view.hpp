@@ -36,8 +36,6 @@ class SegmentView {
   [[nodiscard]] abi::Header& header() const { return *reinterpret_cast<abi::Header*>(mapping_.get()); }
   [[nodiscard]] u64* words(u64 offset) const { return reinterpret_cast<u64*>(mapping_.get() + offset); }
 
-  /// Tells writers that wait for room to go on waiting.
-
   /// The slot that a ticket or any other position falls on.
   [[nodiscard]] u64* slot(u64 position) const { return slots_ + (position & slot_mask_) * (abi::kSlotBytes / 8); }
 

@@ -17,16 +17,29 @@ SpanJoiner::SpanJoiner(SegmentView segment, SiteBook& sites, Accounts& accounts)
     : segment_{std::move(segment)},
       sites_{&sites},
       accounts_{&accounts},
-      inherited_{std::min<u64>(load_shared(&segment_.header().progress.open_spans), kMaxLaunches * kOpenStretches)},
-      inherited_before_ns_{load_shared(&segment_.header().progress.newest_span_ns)} {
-  has_changed_ = inherited_ != 0;
-  accounts.lose(Loss::kUntimed, inherited_);
+      gap_ns_{load_shared(&segment_.header().progress.newest_span_ns)},
+      newest_ns_{gap_ns_} {
+  const u64 left_open = load_shared(&segment_.header().progress.open_spans);
+  accounts.lose(Loss::kUntimed, std::min<u64>(left_open, kMaxLaunches * kOpenStretches));
+  has_changed_ = left_open != 0;
 }
 
 void SpanJoiner::note_open_ones(Batch& batch) {
   if (!std::exchange(has_changed_, false)) return;
-  batch.updates.push_back({&segment_.header().progress.open_spans, stretches_});
-  batch.updates.push_back({&segment_.header().progress.newest_span_ns, launches_.empty() ? 0 : newest_ns_});
+  batch.updates.push_back({&segment_.header().progress.open_spans, open_});
+  batch.updates.push_back({&segment_.header().progress.newest_span_ns, newest_ns_});
+}
+
+bool SpanJoiner::Launch::starts_replay(const Stretch& next, const Stretch& before) const {
+  return next.repeats_a_block_of(before) || (is_replayed && next.step != before.step);
+}
+
+void SpanJoiner::count_open(Launch& launch) {
+  u64 open = launch.stretches.empty() ? 0 : 1;
+  for (std::size_t i = 1; i < launch.stretches.size(); ++i)
+    open += launch.starts_replay(launch.stretches[i], launch.stretches[i - 1]) ? 1U : 0U;
+  open_ += open - std::exchange(launch.open, open);
+  has_changed_ = true;
 }
 
 void SpanJoiner::Stretch::join(const Stretch& other) {
@@ -35,7 +48,6 @@ void SpanJoiner::Stretch::join(const Stretch& other) {
   first_end_ns = std::min(first_end_ns, other.first_end_ns);
   end_ns = std::max(end_ns, other.end_ns);
   is_spoiled = is_spoiled || other.is_spoiled;
-  is_inherited = is_inherited || other.is_inherited;
   std::ranges::transform(inverted_blocks, other.inverted_blocks, inverted_blocks.begin(), std::ranges::max);
 }
 
@@ -50,7 +62,6 @@ void SpanJoiner::add(Batch& batch, const Site& site, const abi::GroupHead& head,
                      Clock::time_point now) {
   const u64 end_ns = head.clock_ns;
   newest_ns_ = std::max(newest_ns_, end_ns);
-  has_changed_ = true;
   Stretch part{.first_end_ns = end_ns, .end_ns = end_ns, .step = head.step};
   const auto inverted_block = static_cast<u32>(piece.lowest_block >> 32);
   part.inverted_blocks.at(~inverted_block % abi::kSpanStripes) = inverted_block;
@@ -67,40 +78,49 @@ void SpanJoiner::add(Batch& batch, const Site& site, const abi::GroupHead& head,
   const auto age_ns = static_cast<int>(static_cast<u32>(end_ns) - ~static_cast<u32>(piece.lowest_block));
   const u64 alive_ns =
       std::min(part.start_ns, end_ns - static_cast<u64>(piece.lowest_block != 0 ? std::max(age_ns, 0) : 0));
-  part.is_inherited = alive_ns < inherited_before_ns_;
-  part.is_spoiled = part.is_spoiled || part.is_inherited || alive_ns < gap_ns_;
+  part.is_spoiled = part.is_spoiled || alive_ns < gap_ns_;
 
   Launch& launch = find(batch, join(piece.launch, site.id));
   launch.site = &site;
   launch.heard = now;
   std::vector<Stretch>& stretches = launch.stretches;
+  catch_up_on_gaps(launch);
   stretches.push_back(part);
   // Without an entry of its own, it is of the launch of the piece that took that.
-  for (bool joins = piece.lowest_block == 0; stretches.size() > 1; joins = false, --stretches_) {
+  for (bool joins = piece.lowest_block == 0; stretches.size() > 1; joins = false) {
     Stretch& before = stretches[stretches.size() - 2];
     if (!joins && alive_ns >= before.end_ns && piece.seen_ns >= before.first_end_ns) break;
     before.join(stretches.back());
     stretches.pop_back();
   }
-  ++stretches_;
+  // A launch on another stream may see one tick between its blocks, but hardly one after each.
+  if (const auto last = stretches.rbegin();
+      stretches.size() >= 3 && last[0].step != last[1].step && last[1].step != last[2].step)
+    launch.is_replayed = true;
   if (stretches.size() > kOpenStretches) settle_oldest(batch, launch);
+  count_open(launch);
 }
 
 void SpanJoiner::settle_oldest(Batch& batch, Launch& launch) {
   const Stretch& oldest = launch.stretches.front();
   Stretch* next = launch.stretches.size() > 1 ? &launch.stretches[1] : nullptr;
-  if (next == nullptr || next->repeats_a_block_of(oldest) || next->step != oldest.step) {
+  if (next == nullptr || launch.starts_replay(*next, oldest)) {
+    launch.is_replayed = true;
     report(batch, *launch.site, oldest);
   } else {
     next->join(oldest);
   }
   launch.stretches.erase(launch.stretches.begin());
-  --stretches_;
 }
 
 void SpanJoiner::note_gap(u64 before_ns) {
   gap_ns_ = std::max(gap_ns_, before_ns);
-  for (Launch& launch : launches_) launch.stretches.back().is_spoiled = true;
+  ++gaps_;
+}
+
+void SpanJoiner::catch_up_on_gaps(Launch& launch) const {
+  if (std::exchange(launch.gaps, gaps_) != gaps_ && !launch.stretches.empty())
+    launch.stretches.back().is_spoiled = true;
 }
 
 SpanJoiner::Launch& SpanJoiner::find(Batch& batch, u64 key) {
@@ -113,15 +133,16 @@ SpanJoiner::Launch& SpanJoiner::find(Batch& batch, u64 key) {
 }
 
 SpanJoiner::Launches::iterator SpanJoiner::finish(Batch& batch, Launches::iterator launch) {
+  catch_up_on_gaps(*launch);
   while (!launch->stretches.empty()) settle_oldest(batch, *launch);
-  has_changed_ = true;
+  count_open(*launch);
   by_key_.erase(launch->key);
   return launches_.erase(launch);
 }
 
 void SpanJoiner::report(Batch& batch, const Site& site, const Stretch& stretch) {
   if (stretch.is_spoiled || stretch.start_ns > stretch.end_ns || site.cell == 0)
-    return stretch.is_inherited && inherited_ != 0 ? void(--inherited_) : accounts_->lose(Loss::kUntimed, 1);
+    return accounts_->lose(Loss::kUntimed, 1);
   const Site*& durations = durations_[site.id];
   if (durations == nullptr) durations = &sites_->numbers_site(batch, site.name, "Q", {Role::kDurationNs});
   batch.add_values({.site = durations, .step = stretch.step}, stretch.end_ns - stretch.start_ns);

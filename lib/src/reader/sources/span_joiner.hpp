@@ -12,7 +12,8 @@ namespace gpulog {
 
 class SpanJoiner {
  public:
-  /// Counts the launches that the ring's last reader left open as untimed.
+  /// Counts the launches that the ring's last reader left open as untimed. So are those that had begun by then, so one
+  /// with pieces on both sides counts twice.
   SpanJoiner(SegmentView segment, SiteBook& sites, Accounts& accounts);
 
   void add(Batch& batch, const Site& site, const abi::GroupHead& head, const abi::SpanPiece& piece,
@@ -41,7 +42,6 @@ class SpanJoiner {
     u64 end_ns = 0;
     u64 step = abi::kNoStep;  ///< Of the last piece.
     bool is_spoiled = false;
-    bool is_inherited = false;
     std::array<u32, abi::kSpanStripes> inverted_blocks{};  ///< The lowest that entered, in each stripe.
 
     void join(const Stretch& other);
@@ -52,19 +52,26 @@ class SpanJoiner {
   ///
   /// A piece is of the same launch as a stretch if its block was running before that had ended, or if its constant
   /// cache is older than that. Otherwise it starts a new stretch. A cache can be emptied within a launch too, so a few
-  /// stretches stay open to the evidence of later pieces. Each then starts the next replay if a block has come again or
-  /// the step has changed. If not, a multiprocessor was merely late.
+  /// stretches stay open to the evidence of later pieces. Each then starts the next replay if a block has come again
+  /// or, in a launch that is known to be replayed, if the step has changed. If not, a multiprocessor was merely late.
   struct Launch {
     u64 key = 0;  ///< The launch's id, and above it the site's.
     const Site* site = nullptr;
     std::vector<Stretch> stretches;  ///< Oldest first. Never empty.
     Clock::time_point heard;
+    u64 gaps = 0;  ///< How many there had been by then.
+    u64 open = 0;  ///< How many durations the stretches would make now.
+    bool is_replayed = false;
+
+    [[nodiscard]] bool starts_replay(const Stretch& next, const Stretch& before) const;
   };
 
   using Launches = std::list<Launch>;
 
   Launch& find(Batch& batch, u64 key);
   Launches::iterator finish(Batch& batch, Launches::iterator launch);
+  void catch_up_on_gaps(Launch& launch) const;
+  void count_open(Launch& launch);
   void settle_oldest(Batch& batch, Launch& launch);
   void report(Batch& batch, const Site& site, const Stretch& stretch);
   [[nodiscard]] bool has_threads_inside(const Site& site, u32 launch) const;
@@ -72,17 +79,14 @@ class SpanJoiner {
   SegmentView segment_;
   SiteBook* sites_;
   Accounts* accounts_;
-  u64 gap_ns_ = 0;
+  u64 gap_ns_;
   Launches launches_;  ///< The one that has been quiet for longest comes first.
   std::unordered_map<u64, Launches::iterator> by_key_;
   std::unordered_map<u32, const Site*> durations_;  ///< By the site's id.
-  u64 stretches_ = 0;                               ///< Of all launches.
-  u64 newest_ns_ = 0;
+  u64 gaps_ = 0;
+  u64 open_ = 0;  ///< Of all launches.
+  u64 newest_ns_;
   bool has_changed_ = false;
-
-  // The last reader's open launches, which are counted already.
-  u64 inherited_;
-  u64 inherited_before_ns_;
 };
 
 }  // namespace gpulog

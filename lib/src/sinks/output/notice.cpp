@@ -50,7 +50,7 @@ void print_to(Output& output, std::string_view lines) {
   const std::future<void> future = written->get_future();
   output.submit(nullptr, chunk, [written](u64 /*lost*/) { written->set_value(); });
   future.wait_for(200ms);
-  if (output.has_thread()) return;
+  if (!output.lacks_thread()) return;
   print_from_this_thread(output.take_kept());
   if (static std::atomic<bool> told{false}; !told.exchange(true))
     print_from_this_thread("gpulog: cannot start a thread (see `ulimit -u`); some lines are not shown\n");

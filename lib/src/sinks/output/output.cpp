@@ -86,7 +86,9 @@ class Output::State : public std::enable_shared_from_this<State> {
     try {
       start_thread("gpulog-output", [self = shared_from_this()] { self->run(); }).detach();
       running_ = true;
+      lacks_thread_ = false;
     } catch (const std::exception&) {
+      lacks_thread_ = true;
       give_up_all(completions);
     }
   }
@@ -127,10 +129,7 @@ class Output::State : public std::enable_shared_from_this<State> {
     return lines;
   }
 
-  bool has_thread() {
-    const std::scoped_lock lock{mutex_};
-    return running_;
-  }
+  [[nodiscard]] bool lacks_thread() const { return lacks_thread_; }
 
   void close() {
     const std::scoped_lock lock{mutex_};
@@ -280,6 +279,7 @@ class Output::State : public std::enable_shared_from_this<State> {
   const std::unique_ptr<Device> device_;
   const std::size_t backlog_bytes_;
   std::atomic<bool> stuck_{false};  ///< Only while the thread runs, and with no lanes.
+  std::atomic<bool> lacks_thread_{false};
   std::atomic<std::size_t> queued_bytes_{0};
   std::atomic<std::size_t> kept_bytes_{0};
 
@@ -317,7 +317,7 @@ void Output::supervise(Clock::time_point now) { state_->supervise(now); }
 
 bool Output::finish(Clock::time_point deadline) { return state_->finish(deadline); }
 
-bool Output::has_thread() const { return state_->has_thread(); }
+bool Output::lacks_thread() const { return state_->lacks_thread(); }
 
 std::string Output::take_kept() { return state_->take_kept(); }
 

@@ -35,8 +35,8 @@ class Output final : public Destination {
   /// deadline has passed.
   bool finish(Clock::time_point deadline = Clock::time_point::max());
 
-  /// False right after a `submit` means that none could be started. The chunk was then given up.
-  [[nodiscard]] bool has_thread() const;
+  /// Whether the last `submit` could start no thread, and so gave its chunk up.
+  [[nodiscard]] bool lacks_thread() const;
 
   /// Removes and returns the lines that it has kept for when the device works again.
   std::string take_kept();
