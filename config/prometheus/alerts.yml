@@ -11,7 +11,7 @@ groups:
           description: "Its step has stopped, or a marked wait has stayed open. `gpulog status` on the node says where."
 
       - alert: GpulogJobDied
-        expr: gpulog_producer_ended{outcome=~"died|failed|gpu_fault"} == 1
+        expr: gpulog_producer_ended{outcome=~"died|failed|gpu_fault"} == 1 or gpulog:runs_failed:increase10m
         labels: {severity: critical}
         annotations:
           summary: >-

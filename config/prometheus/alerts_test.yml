@@ -32,6 +32,20 @@ tests:
               summary: "train rank 1 on n1 ended badly (died)"
               description: "The last lines of its log give its last step, and its exit status or what it was doing."
 
+  - name: a death fires though the job was restarted between two scrapes
+    interval: 1m
+    input_series:
+      - {series: 'gpulog_runs_failed_total{app="train", instance="n1", outcome="failed"}', values: '_ _ 1+0x20'}
+    alert_rule_test:
+      - eval_time: 2m
+        alertname: GpulogJobDied
+        exp_alerts:
+          - exp_labels: {app: "train", instance: "n1", outcome: "failed", severity: "critical"}
+            exp_annotations:
+              summary: "train on n1 ended badly (failed)"
+              description: "The last lines of its log give its last step, and its exit status or what it was doing."
+      - {eval_time: 15m, alertname: GpulogJobDied, exp_alerts: []}
+
   - name: a slow rank fires and a finished one does not
     interval: 1m
     input_series:

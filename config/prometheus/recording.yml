@@ -65,3 +65,13 @@ groups:
             )
             or increase(gpulog_records_lost_total[10m])
           ) > 0
+      - record: gpulog:runs_failed:increase10m
+        expr: >
+          (
+            (
+              gpulog_runs_failed_total unless gpulog_runs_failed_total offset 10m
+              unless (last_over_time(gpulog_runs_failed_total[1h] offset 10m) unless on (job, instance) up offset 10m == 1)
+              unless on (job, instance) up offset 10m == 0
+            )
+            or increase(gpulog_runs_failed_total[10m])
+          ) > 0

@@ -1,9 +1,8 @@
 // The life of one segment in the daemon.
 //
-//   kMapping --mapped--> kMapped --granted, or the producer has gone--> kReading --it has gone, or is expelled-->
-//   kEnding
-//                           ^                                              | reload, or the daemon leaves
-//                           '---------------- handed over ------------ kRestarting
+//   kMapping --mapped--> kMapped --granted, or it has gone--> kReading --it has gone, or is expelled--> kEnding
+//                           ^                                    | reload, it is cut off, or the daemon leaves
+//                           '---------- handed over -------- kRestarting
 //
 // A failure, a withdrawal before reading, and the end of a feed for any other reason lead to kDetached.
 #pragma once
@@ -28,7 +27,8 @@ enum class Event : u8 {
 enum class Presence : u8 {
   kConnected,
   kGone,
-  kExpelled,  ///< It is alive, but has broken the protocol or closed its connection, and must read its own rings.
+  kExpelled,  ///< It is alive, but has broken the protocol, and must read its own rings.
+  kCutOff,    ///< It has closed its connection, and reads its own rings until it has gone.
 };
 
 struct Facts {
@@ -51,6 +51,7 @@ constexpr Move review(Stage stage, Facts facts) {
   if (facts.daemon_leaving || (has_feed && stage != Stage::kReading)) return {stage};
   if (facts.producer == Presence::kExpelled)
     return has_feed ? Move{Stage::kEnding, Action::kHandOver} : Move{Stage::kDetached, Action::kDetach};
+  if (facts.producer == Presence::kCutOff) return has_feed ? Move{Stage::kRestarting, Action::kHandOver} : Move{stage};
   // A producer that has gone cannot hand its segments over, and has no reader of its own any more.
   const bool gone = facts.producer == Presence::kGone;
   if (stage == Stage::kMapped && (facts.granted || gone)) return {Stage::kReading, Action::kStartFeed};

@@ -36,7 +36,11 @@ std::string segment_prefix(const std::string& stored_name) {
 }  // namespace
 
 Producer::Producer(AttachContext& context, Fd socket)
-    : context_{context}, socket_{context.io}, uid_{peer_of(socket.get()).uid}, share_{context.pipeline.quotas, uid_} {
+    : context_{context},
+      socket_{context.io},
+      next_look_{context.io},
+      uid_{peer_of(socket.get()).uid},
+      share_{context.pipeline.quotas, uid_} {
   try {
     share_.take(Refusal::kProducers, 1);
   } catch (const OverLimit& refusal) {
@@ -78,10 +82,7 @@ void Producer::receive() {
   if (context_.paused || !is_connected()) return;
   try {
     Received received = receive_message(socket_.native_handle());
-    if (received.state == Received::State::kClosed) {
-      presence_ = LifeSign::is_raised(life_sign_) ? Presence::kExpelled : Presence::kGone;
-      return review();
-    }
+    if (received.state == Received::State::kClosed) return await_end();
     if (received.state == Received::State::kNothing) {
       return socket_.async_wait(asio::posix::descriptor_base::wait_read,
                                 [self = shared_from_this()](const boost::system::error_code&) { self->receive(); });
@@ -94,6 +95,19 @@ void Producer::receive() {
     presence_ = Presence::kExpelled;
     review();
   }
+}
+
+/// A program can close the connection and live on. Its rings then stay mapped, since they will tell how it ended.
+void Producer::await_end() {
+  const Presence now = LifeSign::is_raised(life_sign_) && !attachments_.empty() ? Presence::kCutOff : Presence::kGone;
+  if (std::exchange(presence_, now) != now && now == Presence::kCutOff) {
+    spdlog::warn("a job of uid {} has closed its connection, and keeps its records in a file of its own", uid_);
+    forget_stored();  // The next daemon would take it for dead.
+  }
+  review();
+  if (now == Presence::kGone) return;
+  next_look_.expires_after(std::chrono::milliseconds{250});
+  next_look_.async_wait([self = shared_from_this()](const boost::system::error_code&) { self->await_end(); });
 }
 
 void Producer::handle(Received& received) {
@@ -277,6 +291,10 @@ bool Producer::start_feed(u64 id, Attachment& attachment) try {
 /// A session is stored whole or not at all. One that is not loses its connection at a restart, and makes a new one.
 void Producer::store(const Attachment& attachment) {
   if (!is_stored_ || context_.store.keep(attachment.stored_name, attachment.memory->fd.get(), true)) return;
+  forget_stored();
+}
+
+void Producer::forget_stored() {
   is_stored_ = false;
   context_.store.forget(stored_name_);
   for (const auto& [id, other] : attachments_) context_.store.forget(other.stored_name);
@@ -315,6 +333,11 @@ void Producer::finish() {
     const Outcome outcome = faulted_ && outcome_ != Outcome::kDied ? Outcome::kGpuFault : *outcome_;
     context_.pipeline.metrics.count(outcome);
     lease_->job()->set_outcome(name_of(outcome));
+    if (outcome != Outcome::kClosed) {
+      const auto failures = lease_->series({&family::kBadEnds, "", {name_of(outcome)}}, Rank::kEssential);
+      const std::scoped_lock lock{lease_->job()->mutex};
+      ++std::get<Counter>(failures->state).total;
+    }
   }
   if (!stored_name_.empty()) context_.store.forget(stored_name_);
   lease_.reset();
@@ -336,8 +359,9 @@ void Producer::unpark() {
 }
 
 bool Producer::is_departing() const {
-  pollfd state{const_cast<asio::posix::stream_descriptor&>(socket_).native_handle(), POLLRDHUP,
-               0};  // NOLINT(cppcoreguidelines-pro-type-const-cast)
+  if (presence_ == Presence::kCutOff && LifeSign::is_raised(life_sign_)) return false;
+  // NOLINTNEXTLINE(cppcoreguidelines-pro-type-const-cast)
+  pollfd state{const_cast<asio::posix::stream_descriptor&>(socket_).native_handle(), POLLRDHUP, 0};
   return !context_.paused && (!is_connected() || poll(&state, 1, 0) > 0);
 }
 

@@ -3,6 +3,7 @@
 
 #include <boost/asio/io_context.hpp>
 #include <boost/asio/posix/stream_descriptor.hpp>
+#include <boost/asio/steady_timer.hpp>
 #include <boost/asio/thread_pool.hpp>
 
 #include "attach/attachment.hpp"
@@ -73,6 +74,7 @@ class Producer : public std::enable_shared_from_this<Producer> {
 
   void welcome(std::function<void()> then);
   void receive();
+  void await_end();
   void handle(Received& received);
   void prepare_report();
   void send_report(const std::string& text);
@@ -84,6 +86,7 @@ class Producer : public std::enable_shared_from_this<Producer> {
   [[nodiscard]] attachment::Facts facts_of(const Attachment& attachment) const;
   bool start_feed(u64 id, Attachment& attachment);
   void store(const Attachment& attachment);
+  void forget_stored();
   void refuse(u64 id, const std::string& reason);
   void detach(u64 id);
   void review();
@@ -93,6 +96,7 @@ class Producer : public std::enable_shared_from_this<Producer> {
 
   AttachContext& context_;
   boost::asio::posix::stream_descriptor socket_;
+  boost::asio::steady_timer next_look_;
   uid_t uid_;
   Quotas::Share share_;
   std::optional<Peer> peer_;

@@ -157,6 +157,38 @@ def test_a_worker_that_raises_has_failed_and_the_others_have_not(host, method):
     assert exits == {"closed": 2, "failed": 1, "died": 0, "gpu_fault": 0}
 
 
+def test_a_restart_does_not_hide_that_a_job_has_failed(host):
+    daemon = host.daemon()
+    for status in (1, 1, 0):
+        run_python(host, f"gpulog.step()\nraise SystemExit({status})", status)
+        scrape = daemon.settle()
+    assert scrape.one("gpulog_producer_ended", outcome="closed") == 1
+    assert scrape.one("gpulog_runs_failed_total", outcome="failed") == 2
+
+
+def test_a_worker_can_end_while_another_of_its_threads_logs(host):
+    daemon = host.daemon()
+    script = """
+        import multiprocessing, threading, time
+        def chatter():
+            while True:
+                gpulog.step()
+                gpulog.log(x=1.0)
+                gpulog.info("busy")
+        def work():
+            for _ in range(3):
+                threading.Thread(target=chatter, daemon=True).start()
+            time.sleep(0.05)
+        for _ in range(20):
+            worker = multiprocessing.get_context("fork").Process(target=work)
+            worker.start()
+            worker.join()
+            assert worker.exitcode == 0, worker.exitcode
+    """
+    run_python(host, script)
+    assert daemon.settle().one("gpulog_producer_exits_total", outcome="closed") == 20
+
+
 def test_what_a_watch_finds_counts_as_non_finite(host):
     needs("numpy")
     daemon = host.daemon()

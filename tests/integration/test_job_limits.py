@@ -76,7 +76,25 @@ def test_files_that_take_the_numbers_of_closed_descriptors_are_left_alone(host, 
     assert (len(said) if daemon else job.err.count(" said\n")) == 2
     if daemon_state == "running":
         assert "the program has closed gpulog's descriptors" in job.err
-        assert daemon.settle().one("gpulog_producer_exits_total", outcome="died") == 0
+        assert daemon.settle().one("gpulog_producer_exits_total", outcome="closed") == 1
+
+
+@pytest.mark.parametrize(("ending", "outcome"), [("os.kill(os.getpid(), 9)", "died"), ("1 / 0", "failed")])
+def test_the_end_of_a_job_that_closed_its_descriptors_is_still_told(host, ending, outcome):
+    daemon = host.daemon()
+    script = f"""
+        import os, time
+        gpulog.info("before")
+        gpulog.flush()
+        os.closerange(3, 1000)
+        time.sleep(0.5)
+        gpulog.info("after")
+        {ending}
+    """
+    run_python(host, script, status=-9 if outcome == "died" else 1)
+    assert daemon.settle().one("gpulog_producer_ended", outcome=outcome) == 1
+    assert [line.get("message") for line in daemon.records() + host.rescued()].count("after") == 1
+    assert len(daemon.lines(level="error", event=f"producer_{outcome}")) == 1
 
 
 @pytest.mark.parametrize("has_daemon", [True, False])

@@ -118,6 +118,12 @@ TEST(Attachment, ADeadProducersOwnRingEndsLastAndAnExpelledOneGetsItsRingsBack) 
   EXPECT_EQ(next_move(Stage::kEnding, Event::kHandedOver, {}).action, Action::kDetach);
 }
 
+TEST(Attachment, TheRingsOfAProducerThatIsCutOffStayMappedAndUnreadUntilItHasGone) {
+  EXPECT_EQ(review(Stage::kReading, {.producer = Presence::kCutOff}), (Move{Stage::kRestarting, Action::kHandOver}));
+  EXPECT_EQ(review(Stage::kMapped, {.producer = Presence::kCutOff, .granted = true}), Move{Stage::kMapped});
+  EXPECT_EQ(review(Stage::kMapped, {.producer = Presence::kGone}), (Move{Stage::kReading, Action::kStartFeed}));
+}
+
 }  // namespace
 }  // namespace attachment
 }  // namespace gpulog

@@ -58,9 +58,9 @@ GPULOG_API void gpulog_session_set_paused(gpulog_session* session, int paused);
    It does nothing if the program handles or ignores that signal. */
 GPULOG_API void gpulog_expect_dismissal(int by_pid);
 
-/* Says that the program is about to end with this status. Unless it is zero, sessions that close from now on have the
-   outcome "failed". Those that are still open at exit() get its status by themselves. */
-GPULOG_API void gpulog_set_exit_status(int status);
+/* For a program that is about to end by another way than exit(): closes its sessions as exit(status) would. Their
+   handles stay valid, and do nothing, so other threads may go on logging. */
+GPULOG_API void gpulog_close_all(int status);
 
 GPULOG_API int gpulog_session_on_gpu(const gpulog_session* session);
 

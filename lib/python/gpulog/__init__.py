@@ -57,7 +57,7 @@ def init(app: str, *, first_step: int = 1) -> None:
     if not 1 <= first_step <= 2**47:
         raise ValueError(f"gpulog: first_step is {first_step}, expected 1 to 2^47")
     _sessions.state.app, _sessions.state.steps = app, first_step - 1
-    _sessions.close_provisional()
+    _sessions.state.provisional = None
     _sessions.open_first()
 
 

@@ -83,7 +83,7 @@ def _load() -> ctypes.CDLL:
         "session_set_level": (False, None, [handle, c_int]),
         "session_set_paused": (False, None, [handle, c_int]),
         "expect_dismissal": (False, None, [c_int]),
-        "set_exit_status": (False, None, [c_int]),
+        "close_all": (False, None, [c_int]),
         "await_last_work": (False, c_int, [handle, c_uint64]),
         "timer_start": (False, handle, [c_char_p, handle]),
         "timer_stop": (False, None, [handle]),

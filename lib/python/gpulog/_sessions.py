@@ -9,6 +9,7 @@ import sys
 import threading
 import time
 import warnings
+import weakref
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, NoReturn
@@ -31,7 +32,8 @@ class Session:
         self.lasting_streams: set[int] = set()  # Any other may have been destroyed, and must not be asked about.
         if state.level is not None:
             lib.gpulog_session_set_level(self.handle, state.level)
-        if is_provisional:
+        if is_provisional:  # It closes once no thread uses it. At exit the library closes it, and knows the status.
+            weakref.finalize(self, lib.gpulog_session_close, self.handle).atexit = False
             return
         for pause in list(state.pauses):
             pause.cover(self)
@@ -70,10 +72,6 @@ class Session:
         for stream in list(self.lasting_streams):  # A driver before CUDA 12.5 answers for the default stream alone.
             while not lib.gpulog_stream_is_idle(self.handle, stream) and time.monotonic() < deadline:
                 time.sleep(0.001)
-
-    def close(self) -> None:
-        lib.gpulog_session_close(self.handle)
-        self.handle = None
 
 
 class _State:
@@ -150,10 +148,9 @@ def all_sessions() -> list[Session]:
 
 def _close_all(status: int) -> None:
     """For a process that does not leave by exit(), where the library would close its sessions and learn its status."""
-    lib.gpulog_set_exit_status(status & 0xFF)
     for session in all_sessions():
         session.await_streams()
-        session.close()
+    lib.gpulog_close_all(status)
 
 
 def _at_exit() -> None:
@@ -200,21 +197,15 @@ def open_first() -> None:
         state.provisional = _open(None, is_provisional=True)
 
 
-def close_provisional() -> None:
-    provisional, state.provisional = state.provisional, None
-    if provisional is not None:
-        provisional.close()
-
-
 def session_of(gpu: int | None) -> Session:
     session = state.sessions.get(gpu)
     if session is None:
         with state.lock:
             if gpu not in state.sessions:
-                if state.provisional_environment != os.environ:  # The labels may have changed.
-                    close_provisional()
+                if state.provisional_environment != dict(os.environ):
+                    state.provisional = None  # The labels may have changed.
                 state.sessions[gpu] = _open(gpu)  # A host-only one joins the provisional one.
-                close_provisional()
+                state.provisional = None
             session = state.sessions[gpu]
     if gpu is not None or state.latest is None:
         state.latest = session

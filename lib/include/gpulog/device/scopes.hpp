@@ -158,8 +158,9 @@ class WaitScope {
   GPULOG_INLINE static abi::WaitTable& table_of(const SteadySite& site) {
     // As a number, since the pointer is null while no session is open.
     constexpr u64 kFirst = sizeof(abi::EventControl) - sizeof(abi::EventControl::waits);
-    return *bit_cast<abi::WaitTable*>(bit_cast<u64>(site.handle.control) + kFirst +
-                                      site.cell() % abi::kWaitTables * sizeof(abi::WaitTable));
+    const u64 table =
+        bit_cast<u64>(site.handle.control) + kFirst + site.cell() % abi::kWaitTables * sizeof(abi::WaitTable);
+    return *reinterpret_cast<abi::WaitTable*>(table);  // NOLINT(performance-no-int-to-ptr)
   }
 
   u8* lane_ = nullptr;

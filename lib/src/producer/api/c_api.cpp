@@ -75,7 +75,9 @@ void gpulog_session_set_paused(gpulog_session* session, int paused) {
 
 void gpulog_expect_dismissal(int by_pid) { gpulog::expect_dismissal(by_pid); }
 
-void gpulog_set_exit_status(int status) { gpulog::set_exit_status(status); }
+void gpulog_close_all(int status) {
+  survive("the last records may be missing", [status] { gpulog::close_all(status); });
+}
 
 int gpulog_session_on_gpu(const gpulog_session* session) {
   return core_of(session) != nullptr && core_of(session)->gpu() != nullptr ? 1 : 0;

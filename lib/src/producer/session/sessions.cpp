@@ -145,7 +145,10 @@ std::shared_ptr<SessionCore> join_session(const Settings& settings) {
   return join(settings, gpu);
 }
 
-void set_exit_status(int status) { exit_status = status; }
+void close_all(int status) {
+  exit_status = status & 0xff;
+  close_where([](const Sessions::Entry& /*entry*/) { return true; });
+}
 
 std::shared_ptr<SessionCore> current_session() {
   const std::scoped_lock lock{sessions().mutex};

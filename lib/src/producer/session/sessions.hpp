@@ -11,8 +11,8 @@ std::shared_ptr<SessionCore> join_session(const Settings& settings);
 /// The open session of the calling thread's GPU, or else the host-only one, or else null.
 std::shared_ptr<SessionCore> current_session();
 
-/// For sessions that close from now on.
-void set_exit_status(int status);
+/// Whoever still uses them.
+void close_all(int status);
 
 /// The last to leave closes it.
 void leave_session(const std::shared_ptr<SessionCore>& session);

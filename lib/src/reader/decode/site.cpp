@@ -111,6 +111,14 @@ Kind kind_of(u8 declared) {
   }
 }
 
+void give_measured_roles(Site& site) {
+  for (Field& field : site.fields) {
+    field.role = Role::kValue;
+    if (site.routes.figures && field.name == "nan") field.counts = std::nan("");
+    if (site.routes.figures && field.name == "inf") field.counts = HUGE_VAL;
+  }
+}
+
 }  // namespace
 
 void Site::set_fields(std::string_view signature, const std::vector<std::string>& names) {
@@ -223,11 +231,7 @@ Site parse_entry(std::string_view entry) {
     if (!numbers || !named || !site.format.empty() || site.syntax != abi::Syntax::kBraces)
       refuse("fields that are not numbers with names of 1 to 256 bytes");
     site.declared_fields = static_cast<u32>(names.size());
-    for (Field& field : site.fields) {
-      field.role = Role::kValue;
-      if (site.routes.figures && field.name == "nan") field.counts = std::nan("");
-      if (site.routes.figures && field.name == "inf") field.counts = HUGE_VAL;
-    }
+    give_measured_roles(site);
   }
   if (declared == abi::SiteKind::kDuration && signature != "Q") refuse("a duration that is not one integer");
   if (declared == abi::SiteKind::kDuration) site.set_numbers("Q", {Role::kDurationNs});

@@ -105,11 +105,11 @@ void Drain::work() {
   while (!stopping_) {
     woken_ = false;
     lock.unlock();
-    Clock::time_point next = clock_() + std::chrono::milliseconds{10};
+    Clock::time_point next;
     try {
       next = make_round(batch);
-    } catch (
-        const std::exception&) {  // NOLINT(bugprone-empty-catch): feeds tell of their own failures; the rest can wait.
+    } catch (const std::exception&) {  // Feeds tell of their own failures. The rest can wait for memory.
+      next = clock_() + std::chrono::milliseconds{10};
     }
     lock.lock();
     if (woken_ || stopping_ || has_ended_feeds_ || next <= clock_()) continue;

@@ -87,7 +87,7 @@ void Feed::schedule(const Batch& batch, const Round& round) {
 }
 
 void Feed::finish(std::unique_lock<std::mutex>& lock) {
-  const Stop stop = broken_ ? std::move(*broken_) : source_->stop();
+  const Stop stop = broken_ ? *broken_ : source_->stop();
   const EndHandler on_end = std::move(on_end_);
   abandon();
   lock.unlock();  // The handler may call `end`.

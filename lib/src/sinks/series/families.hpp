@@ -62,6 +62,8 @@ inline constexpr Family
     kStalled{"gpulog_stalled", kGauge, "1 while a job has been silent too long, or a marked wait has been open too long.", {"source"}, {}, kMax, true},
     kStalledWarps{"gpulog_stalled_warps", kGauge, "Warps and host threads whose marked wait has been open too long.", {"source"}, {}, kSum, true},
 
+    kBadEnds{"gpulog_runs_failed_total", kCounter, "Runs of this job that ended badly, by how.", {"outcome"}},
+
     kMessages{"gpulog_messages_total", kCounter, "Messages delivered.", {"level"}},
     kChecks{"gpulog_checks_failed_total", kCounter, "Failures of a check or an assert, whether or not they got a line.", {"at"}, {}, kSum},
     kCounted{"gpulog_counted_total", kCounter, "The sum of the amounts given to GPULOG_COUNT.", {"name"}},
