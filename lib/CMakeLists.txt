@@ -82,6 +82,8 @@ add_library(gpulog SHARED
   src/producer/session/sessions.cpp
   src/producer/session/settings.cpp
   src/producer/session/unheard.cpp
+  src/producer/watch/tensors.cpp
+  src/producer/watch/tripwire.cpp
   src/producer/watch/watch.cpp)
 add_library(gpulog::gpulog ALIAS gpulog)
 gpulog_configure(gpulog)
@@ -118,6 +120,7 @@ if(GPULOG_BUILD_TOOLS AND GPULOG_WITH_CUDA)
 endif()
 
 if(GPULOG_BUILD_TOOLS)
+  add_subdirectory(python/native)
   add_subdirectory(examples)
 endif()
 

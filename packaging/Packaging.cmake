@@ -1,5 +1,6 @@
 # What is installed besides the library, and the two packages.
-# Components: main (all that runs from any prefix), bundled (for the tarball and the wheel), system (for the .deb).
+# Components: main (all that runs from any prefix), bundled (for the tarball and the wheel), system (for the .deb),
+# wheel.
 include(GNUInstallDirs)
 
 set_target_properties(gpulogd PROPERTIES INSTALL_RPATH "$ORIGIN/../lib/gpulog")
@@ -8,6 +9,9 @@ install(TARGETS gpulogd gpulog_tool gpulog-demo RUNTIME DESTINATION bin COMPONEN
 if(TARGET gpulog-inject)
   set_target_properties(gpulog-inject PROPERTIES INSTALL_RPATH "$ORIGIN/.." INSTALL_RPATH_USE_LINK_PATH ON)
   install(TARGETS gpulog-inject LIBRARY DESTINATION lib/gpulog COMPONENT main)
+endif()
+if(TARGET gpulog-watcher)
+  install(TARGETS gpulog-watcher LIBRARY DESTINATION lib/gpulog COMPONENT wheel EXCLUDE_FROM_ALL)
 endif()
 install(DIRECTORY config/ DESTINATION share/gpulog COMPONENT main)
 install(DIRECTORY docs DESTINATION share/doc/gpulog COMPONENT main)

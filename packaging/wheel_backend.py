@@ -12,6 +12,7 @@ import os
 import re
 import shutil
 import subprocess
+import sys
 import sysconfig
 import tarfile
 import tempfile
@@ -34,10 +35,11 @@ def _install_native(scratch: Path, prefix: Path) -> None:
     build = os.environ.get("GPULOG_BUILD")
     if not build:
         build = str(scratch / "build")
-        if subprocess.run(["cmake", "-S", ROOT, "-B", build], check=False).returncode != 0:
+        configure = ["cmake", "-S", str(ROOT), "-B", build, f"-DPython3_EXECUTABLE={sys.executable}"]
+        if subprocess.run(configure, check=False).returncode != 0:
             raise SystemExit("gpulog: CMake could not configure the build; scripts/setup installs what it needs")
         subprocess.run(["cmake", "--build", build, "--parallel", str(len(os.sched_getaffinity(0)))], check=True)
-    for component in ("main", "bundled"):
+    for component in ("main", "bundled", "wheel"):
         subprocess.run(
             ["cmake", "--install", build, "--strip", "--prefix", prefix, "--component", component], check=True
         )

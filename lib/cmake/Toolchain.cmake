@@ -57,7 +57,7 @@ function(gpulog_embed_kernels target kernels embedder)
   list(GET known 0 oldest)
   list(TRANSFORM known REPLACE "(.+)" "-gencode=arch=compute_\\1,code=sm_\\1")
   add_custom_command(OUTPUT ${binary}
-    COMMAND ${GPULOG_NVCC} -std=c++17 --threads 0 -fatbin -Wno-deprecated-gpu-targets ${known}
+    COMMAND ${GPULOG_NVCC} -std=c++17 --threads 0 -fatbin -Xfatbin=-compress-all -Wno-deprecated-gpu-targets ${known}
       -gencode=arch=compute_${oldest},code=compute_${oldest} -I${CMAKE_CURRENT_SOURCE_DIR}/include
       -MD -MF ${binary}.d ${CMAKE_CURRENT_SOURCE_DIR}/${kernels} -o ${binary}
     DEPENDS ${kernels} DEPFILE ${binary}.d VERBATIM)

@@ -1,4 +1,4 @@
-"""What watching a PyTorch training step costs, beside the ways of doing it by hand. It needs a GPU.
+"""What the calls cost in a PyTorch training step, beside the ways of doing it by hand. It needs a GPU.
 
 PYTHONPATH=lib/python GPULOG_PREFIX=build build/bin/gpulog run --log-file /tmp/lines -- python THIS_FILE
 """
@@ -10,11 +10,11 @@ import time
 import torch
 
 import gpulog
-import gpulog.torch
 
 
-def report(what, value, unit):
-    print(f"  {what:<66} {value:>10.1f} {unit}", flush=True)
+def report(what, values, unit):
+    low, middle, high = statistics.quantiles(values)
+    print(f"  {what:<60} {middle:>8.1f} {unit} (quartiles {low:.1f} and {high:.1f})", flush=True)
 
 
 def microseconds(work, times):
@@ -26,8 +26,8 @@ def microseconds(work, times):
     return (time.perf_counter() - began) / times * 1e6
 
 
-def median(work, times=50):
-    return statistics.median(microseconds(work, times) for _ in range(7))
+def repeated(work, times):
+    return [microseconds(work, times) for _ in range(9)]
 
 
 model = torch.nn.Sequential(
@@ -55,12 +55,7 @@ def by_hand(_):
     return torch.stack(figures).tolist()
 
 
-def added(watch):
-    """Each run sits next to a bare one, since the step's own time drifts by more than some of these add."""
-    return statistics.median(microseconds(lambda: train(watch), 30) - microseconds(train, 30) for _ in range(9))
-
-
-report("a training step", median(train), "us")
+report("a training step", repeated(train, 30), "us")
 if "--bare" in sys.argv:  # For `gpulog run --kernels`.
     sys.exit()
 ways = {
@@ -73,28 +68,32 @@ ways = {
     ),
     "gpulog.watch of 16 gradients": lambda _: gpulog.watch(gradients()),
 }
-for name, way in ways.items():
-    report(f"{name} adds", added(way), "us")
-bare = median(train)
-gpulog.torch.watch(model)
-report("gpulog.torch.watch, of 16 activations and 16 gradients, adds", median(train) - bare, "us")
+# The step's own time drifts by more than some of these add, so the ways take turns, each next to a bare run.
+added = {name: [] for name in ways}
+for turn in range(15):
+    for name, way in ways.items():
+        pair = [lambda way=way: train(way), train][:: 1 if turn % 2 else -1]
+        first, second = (microseconds(work, 10) for work in pair)
+        added[name].append(first - second if turn % 2 else second - first)
+for name, differences in added.items():
+    report(f"{name} adds", differences, "us")
 
 scalar = torch.ones((), device="cuda")
-report("the host's time for gpulog.log", median(lambda: gpulog.log(loss=scalar, lr=0.1), 500), "us")
-report("the host's time for a message", median(lambda: gpulog.debug("epoch {epoch}", epoch=3), 500), "us")
+report("the host's time for gpulog.log", repeated(lambda: gpulog.log(loss=scalar, lr=0.1), 500), "us")
+report("the host's time for a message", repeated(lambda: gpulog.debug("epoch {epoch}", epoch=3), 500), "us")
 
 large = torch.randn(2**30, device="cuda")
 copy = torch.empty_like(large)
 report(
-    "a device-to-device copy, counting both ways", 2 * large.nbytes / median(lambda: copy.copy_(large), 5) / 1e3, "GB/s"
+    "a copy, counting both ways", [2e-3 * large.nbytes / us for us in repeated(lambda: copy.copy_(large), 5)], "GB/s"
 )
-views = {
-    str(dtype): large.to(dtype) for dtype in (torch.float32, torch.bfloat16, torch.float64, torch.int32, torch.int8)
+types = (torch.float32, torch.bfloat16, torch.float64, torch.float8_e4m3fn, torch.int32)
+views = {str(dtype): large.to(dtype) for dtype in types} | {
+    "torch.int8": large.view(torch.int8),
+    "rows of a wider matrix": large.view(-1, 4096)[:, :4000],
+    "such rows, not aligned": large[: 4097 * 250_000].view(-1, 4097)[:, :4000],
 }
-for name, view in (views | {"rows of a wider matrix": large.view(-1, 4096)[:, :4000]}).items():
-    report(
-        f"gpulog.watch reads {name} at",
-        view.nbytes / median(lambda view=view: gpulog.watch("x", view), 5) / 1e3,
-        "GB/s",
-    )
+for name, view in views.items():
+    times = repeated(lambda view=view: gpulog.watch("x", view), 5)
+    report(f"gpulog.watch reads {name} at", [1e-3 * view.nbytes / us for us in times], "GB/s")
 assert gpulog.flush()

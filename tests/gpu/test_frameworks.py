@@ -8,7 +8,7 @@ from support.processes import ROOT
 from support.python import needs, run_python
 
 
-def test_the_figures_match_pytorchs_own_in_float64(gpu):
+def test_the_figures_of_large_and_extreme_arrays_match_pytorchs_own(gpu):
     needs("torch")
     daemon = gpu.daemon()
     script = """
@@ -66,7 +66,7 @@ def test_each_replay_of_a_graph_gives_current_values_without_a_synchronisation(g
         with torch.cuda.stream(side):
             model(x).sum().backward()
         model.zero_grad()
-        gpulog.torch.watch(model)
+        gpulog.torch.watch(model, every=1)
         graph = torch.cuda.CUDAGraph()
         with torch.cuda.graph(graph):  # The first use of all, inside a capture.
             gpulog.step()
@@ -78,7 +78,7 @@ def test_each_replay_of_a_graph_gives_current_values_without_a_synchronisation(g
             graph.replay()
     """
     run_python(gpu, script)
-    daemon.account(150)
+    daemon.account(151)
     steps = range(1, 51)
     logged = [(line["step"], line["fields"]) for line in daemon.lines(record="log")]
     assert logged == [(i, {"half": i, "count": 32 * i, "positive": True, "lr": 0.5}) for i in steps]

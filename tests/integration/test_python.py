@@ -1,4 +1,4 @@
-"""The Python package. What needs PyTorch or NumPy is skipped without it."""
+"""The Python package. What needs NumPy is skipped without it."""
 
 import ctypes.util
 import math
@@ -46,6 +46,19 @@ def test_pythons_own_formats_and_any_number_of_values_work(host):
     message, *records = daemon.account(3)[0]
     assert message["message"] == "3.00 10,000 a=3 b=10000"
     assert [(line["record"], len(line["fields"])) for line in records] == [("many", 64), ("many", 6)]
+
+
+def test_the_first_nan_of_each_of_many_fields_is_told(host):
+    daemon = host.daemon()
+    script = """
+        for bad in ({1}, {1, 33}, {1, 33, 63}):
+            gpulog.step()
+            gpulog.log({f"v{i}": float("nan" if i in bad else i) for i in range(64)})
+    """
+    run_python(host, script)
+    daemon.settle()
+    told = [(line["step"], line["fields"]["field"]) for line in daemon.lines(event="non_finite")]
+    assert told == [(1, "v1"), (2, "v33"), (3, "v63")]
 
 
 def test_text_that_differs_each_time_does_not_fill_the_catalog(host):
@@ -102,12 +115,13 @@ def test_numpy_arrays_in_any_layout_and_through_dlpack(host):
     run_python(host, script)
     daemon.settle()
     fields = {line["record"]: line["fields"] for line in daemon.lines() if "record" in line}
-    whole = {"nan": 0, "inf": 0, "min": -6, "max": 17, "mean": 5.5, "l2": math.sqrt(sum(i * i for i in range(-6, 18)))}
+    clean = {"nan": 0, "inf": 0, "zeros": 0, "under_fp16": 0, "under_fp8": 0}
+    whole = clean | {"min": -6, "max": 17, "mean": 5.5, "l2": math.hypot(*range(-6, 18)), "zeros": 1 / 24}
     assert fields == {
-        "x": whole,
-        "bare": whole,
-        "part": {"nan": 0, "inf": 0, "min": -2, "max": 12, "mean": 5, "l2": math.sqrt(4 + 100 + 144)},
-        "bad": {"nan": 1, "inf": 1, "min": 1, "max": 3, "mean": 2, "l2": math.sqrt(10)},
+        "x": pytest.approx(whole),
+        "bare": pytest.approx(whole),
+        "part": clean | {"min": -2, "max": 12, "mean": 5, "l2": math.sqrt(4 + 100 + 144), "zeros": 0.25},
+        "bad": clean | {"nan": 1, "inf": 1, "min": 1, "max": 3, "mean": 2, "l2": math.sqrt(10)},
         "none": {"nan": 0, "inf": 0},
         "log": {"a": 0.1, "b": 200},
     }
@@ -138,76 +152,3 @@ def test_the_header_and_every_macro_compile_under_nvrtc():
     cubin = ctypes.create_string_buffer(size.value)
     nvrtc.nvrtcGetCUBIN(program, cubin)
     assert b"\0gpulog_device_handle\0" in cubin.raw
-
-
-def test_the_diverging_example_is_diagnosed(either):
-    needs("torch")
-    daemon = either.daemon()
-    run_python(either, ROOT / "lib/examples/python/diverge.py")
-    daemon.settle()
-    with_nans = next(line for line in daemon.lines() if line.get("fields", {}).get("nan"))
-    first = daemon.lines(level="error")[0]
-    assert (first["step"], first["fields"]["group"]) == (with_nans["step"], with_nans["kernel"])
-    assert first["fields"]["tensor"] == with_nans["record"]
-    assert [line["step"] for line in daemon.lines(record="log")] == list(range(1, 101))
-    assert len(daemon.lines(kernel="gradient")) == 400
-
-
-def test_there_is_no_graph_break_under_torch_compile(either):
-    needs("torch")
-    daemon = either.daemon()
-    script = """
-        import torch, gpulog.torch
-        model = torch.nn.Sequential(torch.nn.Linear(4, 4), torch.nn.Tanh()).to(DEVICE)
-        gpulog.torch.watch(model)
-        @torch.compile(fullgraph=True)
-        def run(x, lr):
-            gpulog.step()
-            gpulog.watch("x", x)
-            loss = model(x).sum()
-            gpulog.log(total=x.sum(), lr=lr, three=3)
-            gpulog.info("compiled {lr}", lr=lr)
-            return loss
-        for i in range(1, 13):
-            run(torch.full((2, 4), float(i), device=DEVICE), i / 4).backward()
-    """
-    run_python(either, script, timeout=300)
-    daemon.settle()
-    steps = range(1, 13)
-    assert [(line["step"], line["fields"]["max"]) for line in daemon.lines(record="x")] == [(i, i) for i in steps]
-    assert [line["fields"] for line in daemon.lines(record="log")] == [
-        {"total": 8 * i, "lr": i / 4, "three": 3} for i in steps
-    ]
-    assert [line["fields"] for line in daemon.lines(function="compiled")] == [{"lr": i / 4} for i in steps]
-    assert len(daemon.lines(kernel="activation")) == len(daemon.lines(kernel="gradient")) == 24
-
-
-def test_torchrun_ranks_and_their_loader_workers(either):
-    needs("torch")
-    daemon = either.daemon()
-    script = """
-        import torch
-        class Rows(torch.utils.data.Dataset):
-            def __len__(self): return 2
-            def __getitem__(self, i):
-                gpulog.info("loading {i}", i=i)
-                return float(i)
-        gpulog.log(start=torch.ones((), device=DEVICE))
-        for row in torch.utils.data.DataLoader(Rows(), num_workers=2, multiprocessing_context="fork"):
-            gpulog.step()
-            gpulog.log(row=row.to(DEVICE))
-    """
-    launcher = [
-        "-m",
-        "torch.distributed.run",
-        "--nproc-per-node",
-        2,
-        "--master-addr",
-        "127.0.0.1",
-        "--master-port",
-        29611,
-    ]
-    run_python(either, script, launcher=launcher)
-    lines, _ = daemon.account(10)
-    assert [sum(line["rank"] == rank for line in lines) for rank in (0, 1)] == [5, 5]
-    assert daemon.scrape().total("gpulog_producer_exits_total", outcome="died") == 0

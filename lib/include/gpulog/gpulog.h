@@ -140,7 +140,7 @@ GPULOG_API int gpulog_gate_release(gpulog_gate* gate);
 typedef struct gpulog_tensor {
   const char* name;
   const void* data;
-  char type; /* A code from gpulog/abi/field_type.hpp. */
+  char type; /* A code from gpulog/abi/field_type.hpp; or for fp8, 'm' (E4M3) or 'M' (E5M2). */
   size_t dimensions;
   const int64_t* shape;
   const int64_t* strides; /* In elements; null for dense. */
@@ -193,6 +193,9 @@ GPULOG_API int gpulog_current_gpu(void);
 
 /* Whether all work on the stream has finished. A stream that is being captured is not asked, and is not idle. */
 GPULOG_API int gpulog_stream_is_idle(gpulog_session* session, struct CUstream_st* stream);
+
+/* Makes the later work of `stream` wait for what is now queued in `other`. */
+GPULOG_API void gpulog_stream_await(gpulog_session* session, struct CUstream_st* stream, struct CUstream_st* other);
 
 /* For a program that is about to end: waits so long for the work of all streams, and returns whether that has finished.
  * Unlike all other functions, it ends a capture that is in progress. */

@@ -35,15 +35,30 @@ _LEVELS = ("trace", "debug", "info", "warn", "error", "off")
 
 
 def _compiled() -> Any:
-    """The operators, while torch.compile is tracing the caller; otherwise None."""
+    """The operators, while PyTorch is tracing this thread; otherwise None. Raises while JAX is."""
     if "torch" in sys.modules:
         import torch
 
-        if hasattr(torch, "compiler") and torch.compiler.is_compiling():
+        compiler = getattr(torch, "compiler", None)  # Another thread may still be importing it.
+        # The second is true in every thread while any one compiles.
+        if hasattr(compiler, "is_dynamo_compiling") and (
+            torch.compiler.is_dynamo_compiling()
+            or (torch.compiler.is_compiling() and torch._guards.TracingContext.try_get() is not None)
+        ):
             import gpulog._operators as operators
 
             return operators
+    _refuse_jax_jit()
     return None
+
+
+def _refuse_jax_jit() -> None:
+    core = sys.modules.get("jax._src.core")
+    if core and not core.trace_state_clean() and isinstance(sys.modules["jax"].numpy.add(0, 0), core.Tracer):
+        raise RuntimeError(
+            "gpulog: inside jax.jit this call would run once, while the function is traced. Return the values and log "
+            "them outside, or use jax.debug.callback(lambda x: gpulog.log(loss=x), loss)"
+        )
 
 
 def _stream_handle(stream: Any) -> int | None:
@@ -66,7 +81,7 @@ def step(*, stream: Any = None) -> None:
     if (operators := _compiled()) is not None:
         operators.step()
     else:
-        _eager.step(_stream_handle(stream))
+        _sessions.step(_stream_handle(stream))
 
 
 def pause() -> _sessions.Pause:
@@ -76,6 +91,7 @@ def pause() -> _sessions.Pause:
 
 def timer(name: str, *, stream: Any = None) -> _sessions.Timer:
     """Times what a `with` block launches, or without a GPU the block itself. It never waits for the GPU."""
+    _refuse_jax_jit()
     return _sessions.Timer(name, _stream_handle(stream))
 
 
@@ -89,9 +105,9 @@ def log(values: Mapping[str, Any] | None = None, /, *, record: str = "log", stre
 
 
 def watch(name: str | Mapping[str, Any], tensor: Any = None, *, group: str = "watch", stream: Any = None) -> None:
-    """Writes the minimum, maximum, mean and L2 norm of the finite values, and the counts of NaN and Inf.
+    """Writes the counts of NaN and Inf, and the figures of the finite values.
 
-    Takes a name and an array, or a dict of many, which are all read in one pass.
+    Takes a name and an array, or a dict of many, which may be nested. They are all read in one pass.
     """
     tensors = {name: tensor} if isinstance(name, str) else name
     if not hasattr(tensors, "items"):

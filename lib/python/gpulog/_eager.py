@@ -9,41 +9,41 @@ from typing import Any
 
 from gpulog import _sessions, _sites
 from gpulog._arrays import Array, describe
-from gpulog._library import Source, Tensor, encode, lib
+from gpulog._library import Tensor, encode, lib, pack_sources
 
 _VALUES_PER_RECORD = 64
 
 
-def step(stream: int | None) -> None:
-    session = _sessions.current_session()
-    session.tick(session.current_stream() if stream is None else stream)
-
-
 def log(record: str, values: Mapping[str, Any], stream: int | None) -> None:
+    if len(values) <= _VALUES_PER_RECORD:
+        return _log_record(record, values, stream) if values else None
     items = list(values.items())
     for first in range(0, len(items), _VALUES_PER_RECORD):
         _log_record(record, dict(items[first : first + _VALUES_PER_RECORD]), stream)
 
 
 def _log_record(record: str, values: Mapping[str, Any], stream: int | None) -> None:
-    codes, held = zip(*(_sites.scalar(name, value, stream) for name, value in values.items()))
-    site = _sites.measurement_site(record, tuple(values), "".join(codes))
-    arrays = [each for each in held if isinstance(each, Array)]
+    signature, words, arrays = "", [], []
+    for name, value in values.items():
+        code, held = _sites.scalar(name, value, stream)
+        signature += code
+        if isinstance(held, Array):
+            arrays.append(held)
+            words += (held.data, 0)
+        else:
+            words += (0, int.from_bytes(held, "little"))
+    site = _sites.measurement_site(record, tuple(values), signature)
     if arrays:
         session, stream = _sessions.place_of(arrays)
     else:
         session = _sessions.current_session()
+        if not lib.gpulog_session_on_gpu(session.handle):
+            data = b"".join(word.to_bytes(_sites.size_of(code), "little") for code, word in zip(signature, words[1::2]))
+            lib.gpulog_site_write(session.handle, site, data, len(data))
+            return
+        # Plain numbers go through the stream too, so that they get the step that the GPU is in.
         stream = session.current_stream() if stream is None else stream
-    if not arrays and not lib.gpulog_session_on_gpu(session.handle):
-        data = b"".join(held)
-        lib.gpulog_site_write(session.handle, site, data, len(data))
-        return
-    # Plain numbers go through the stream too, so that they get the step that the GPU is in.
-    sources = [
-        Source(each.data, 0) if isinstance(each, Array) else Source(None, int.from_bytes(each, "little"))
-        for each in held
-    ]
-    lib.gpulog_site_launch(session.handle, site, (Source * len(sources))(*sources), len(sources), None, stream)
+    lib.gpulog_site_launch(session.handle, site, pack_sources(words), len(signature), None, stream)
 
 
 def _tensor(name: str, array: Array) -> Tensor:
@@ -52,12 +52,22 @@ def _tensor(name: str, array: Array) -> Tensor:
     return Tensor(encode(name), array.data, array.code.encode(), len(array.shape), lengths(*array.shape), strides)
 
 
+def flattened(tensors: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+    """Without None, which is the gradient of a parameter that was not used."""
+    flat = {}
+    for name, tensor in tensors.items():
+        if isinstance(tensor, Mapping):
+            flat.update(flattened(tensor, f"{prefix}{name}."))
+        elif tensor is not None:
+            flat[f"{prefix}{name}"] = tensor
+    return flat
+
+
 def watch(group: str, tensors: Mapping[str, Any], stream: int | None) -> None:
     by_gpu: dict[int | None, dict[str, Array]] = {}
-    for name, tensor in tensors.items():
-        if tensor is not None:  # As is the gradient of a parameter that was not used.
-            array = describe(tensor, stream)
-            by_gpu.setdefault(array.gpu, {})[name] = array
+    for name, tensor in flattened(tensors).items():
+        array = describe(tensor, stream)
+        by_gpu.setdefault(array.gpu, {})[name] = array
     for gpu, arrays in by_gpu.items():
         session, chosen = (_sessions.host_session(), 0) if gpu is None else _sessions.place_of(arrays.values())
         described = (Tensor * len(arrays))(*(_tensor(name, array) for name, array in arrays.items()))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import os
+import struct
 from ctypes import POINTER, c_char, c_char_p, c_int, c_int64, c_size_t, c_uint32, c_uint64, c_void_p
 from pathlib import Path
 from typing import Any
@@ -52,16 +53,17 @@ class SiteDescription(ctypes.Structure):
     )
 
 
-class Source(ctypes.Structure):
-    _fields_ = (("column", c_void_p), ("constant", c_uint64))
-
-
 class Rows(ctypes.Structure):
     _fields_ = (("grid", c_uint32 * 3), ("wanted", c_void_p))
 
 
 def encode(text: str) -> bytes:
     return text.replace("\0", "\ufffd").encode(errors="replace")
+
+
+def pack_sources(words: list[int]) -> bytes:
+    """An array of gpulog_source, from the column and the constant of each."""
+    return struct.pack(f"{len(words)}Q", *words)
 
 
 def _load() -> ctypes.CDLL:
@@ -90,12 +92,14 @@ def _load() -> ctypes.CDLL:
         "session_on_gpu": (False, c_int, [handle]),
         "session_bind": (True, c_int, [handle, handle, handle]),
         "stream_is_idle": (False, c_int, [handle, handle]),
+        "stream_await": (False, None, [handle, handle, handle]),
         "step_ring_open": (True, handle, [handle, handle, c_size_t, POINTER(StepLayout)]),
+        "step_ring_close": (False, None, [handle]),
         "step_ring_tick": (False, None, [handle, handle]),
         "watch": (True, c_int, [handle, c_char_p, POINTER(Tensor), c_size_t, c_int, handle]),
         "site_create": (True, handle, [POINTER(SiteDescription)]),
         "site_write": (True, c_int, [handle, handle, c_char_p, c_size_t]),
-        "site_launch": (True, c_int, [handle, handle, POINTER(Source), c_size_t, POINTER(Rows), handle]),
+        "site_launch": (True, c_int, [handle, handle, c_char_p, c_size_t, POINTER(Rows), handle]),
     }
     for name, (can_refuse, result, parameters) in prototypes.items():
         function = getattr(loaded, f"gpulog_{name}")

@@ -6,11 +6,14 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import torch
-from torch._higher_order_ops.effects import _EffectType, _register_effectful_op
 
-from gpulog import _eager
+from gpulog import _eager, _sessions, _versions
 
-_library = torch.library.Library("gpulog", "DEF")
+_versions.require("torch")
+
+from torch._higher_order_ops.effects import _EffectType, _register_effectful_op  # noqa: E402
+
+_library = torch.library.Library("gpulog", "FRAGMENT")
 
 
 def _define(schema: str, run: Callable[..., None]) -> None:
@@ -29,7 +32,7 @@ def _write_message(level: int, text: str, bare: int, names: str, tensors: Sequen
     _eager.message(level, ("torch.compile", 0, "compiled"), text, tuple(tensors[:bare]), named)
 
 
-_define("step() -> ()", lambda: _eager.step(None))
+_define("step() -> ()", lambda: _sessions.step(None))
 _define(
     "log(str record, str names, Tensor[] values) -> ()", lambda record, *rest: _eager.log(record, _by_name(*rest), None)
 )
@@ -60,7 +63,7 @@ def log(record: str, values: Mapping[str, Any]) -> None:
 
 
 def watch(group: str, tensors: Mapping[str, Any]) -> None:
-    present = {name: tensor.detach() for name, tensor in tensors.items() if tensor is not None}
+    present = {name: tensor.detach() for name, tensor in _eager.flattened(tensors).items()}
     torch.ops.gpulog.watch(group, "\n".join(present), list(present.values()))
 
 

@@ -10,7 +10,7 @@ import threading
 import time
 import warnings
 import weakref
-from collections.abc import Iterable
+from collections.abc import Callable, Collection
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -48,7 +48,10 @@ class Session:
         if self.ring is None:
             self._open_ring()
         lib.gpulog_step_ring_tick(self.ring, stream)
-        state.steps += 1
+
+    def end_steps(self) -> None:
+        ring, self.ring = self.ring, None
+        lib.gpulog_step_ring_close(ring)
 
     def current_stream(self) -> int:
         torch, cupy = sys.modules.get("torch"), sys.modules.get("cupy")
@@ -80,6 +83,7 @@ class _State:
         self.level: int | None = None
         self.steps = 0
         self.may_use_gpu = True
+        self.step_listeners: list[Callable[[int], None]] = []  # Each is told of a step just before it begins.
         self.provisional_environment: dict[str, str] = {}
         self.start_afresh()
 
@@ -212,6 +216,25 @@ def session_of(gpu: int | None) -> Session:
     return session
 
 
+def step(stream: int | None) -> None:
+    """Ticks every session, since a model may lie on several GPUs. `stream` is for the one in use."""
+    current = current_session()
+    for listener in list(state.step_listeners):
+        listener(state.steps + 1)
+    for session in list(state.sessions.values()):
+        if session is current or session.gpu is not None or session.ring is not None:
+            session.tick(stream if stream is not None and session is current else session.current_stream())
+    state.steps += 1
+
+
+def continue_from(steps_done: int) -> None:
+    """Numbers the next step as a resumed job does."""
+    if steps_done != state.steps:
+        state.steps = steps_done
+        for session in list(state.sessions.values()):
+            session.end_steps()
+
+
 def current_session() -> Session:
     """That of the GPU in use. It never starts CUDA, so a rank that has not chosen its GPU yet touches none."""
     gpu = lib.gpulog_current_gpu() if state.may_use_gpu else -1
@@ -223,18 +246,22 @@ def host_session() -> Session:
     return state.latest or current_session()
 
 
-def place_of(arrays: Iterable[Array]) -> tuple[Session, int]:
+def place_of(arrays: Collection[Array]) -> tuple[Session, int]:
     """The session and the stream that can read these GPU arrays, which stay alive for as long as that takes."""
-    arrays = list(arrays)
-    gpus = {max(lib.gpulog_current_gpu(), 0) if array.gpu == -1 else array.gpu for array in arrays}
-    if len(gpus) > 1:
-        raise ValueError(f"gpulog: one record cannot take values from GPUs {sorted(map(str, gpus))}")
-    session = session_of(gpus.pop())
-    streams = {session.current_stream() if stream is None else stream for stream in {array.stream for array in arrays}}
-    if len({stream or 1 for stream in streams}) > 1:  # Both 0 and 1 name the default stream.
-        raise ValueError("gpulog: the arrays are on different streams; pass stream= to choose one")
-    stream = streams.pop()
-    foreign = [array.owner for array in arrays if type(array.owner).__module__.split(".")[0] not in ("torch", "cupy")]
+    session, stream, foreign = None, 0, []
+    for array in arrays:
+        its_session = session_of(max(lib.gpulog_current_gpu(), 0) if array.gpu == -1 else array.gpu)
+        its_stream = its_session.current_stream() if array.stream is None else array.stream
+        if session is not None and its_session is not session:
+            raise ValueError(f"gpulog: one record cannot take values from GPUs {session.gpu} and {its_session.gpu}")
+        if session is not None and (its_stream or 1) != (stream or 1):  # Both 0 and 1 name the default stream.
+            raise ValueError("gpulog: the arrays are on different streams; pass stream= to choose one")
+        session, stream = its_session, its_stream
+        if array.producer is not None and (array.producer or 1) != (stream or 1):
+            lib.gpulog_stream_await(session.handle, stream, array.producer)
+        if not array.is_stream_ordered:
+            foreign.append(array.owner)
+    assert session is not None
     if foreign:
         session.keep_alive(stream, foreign)
     return session, stream

@@ -44,6 +44,10 @@ def placeholders(template: str) -> tuple[str, ...]:
     return names if all(not name or name.isidentifier() for name in names) else ()
 
 
+def size_of(code: str) -> int:
+    return struct.calcsize("<" + code.replace("E", "e"))
+
+
 def scalar(name: str, value: Any, stream: int | None = None) -> tuple[str, bytes | Array]:
     """A number's type code, and its bytes or the GPU array that holds them."""
     if isinstance(value, bool):
@@ -54,12 +58,16 @@ def scalar(name: str, value: Any, stream: int | None = None) -> tuple[str, bytes
         return "d", struct.pack("<d", value)
     if not is_array(value):
         raise TypeError(f"gpulog: {name} is a {type(value).__name__}, expected a number or a one-element array")
+    if getattr(value, "itemsize", 0) == 1 and hasattr(value, "float") and value.is_floating_point():
+        value = value.float()  # Records have no fp8.
     array = describe(value, stream)
     if math.prod(array.shape) != 1:
         raise ValueError(f"gpulog: {name} has the shape {tuple(array.shape)}, not one element; use gpulog.watch")
+    if array.code in "mM":
+        raise TypeError(f"gpulog: {name} is an fp8 number; convert it to a wider float, or use gpulog.watch")
     if array.gpu is not None:
         return array.code, array
-    return array.code, ctypes.string_at(array.data, struct.calcsize("<" + array.code.replace("E", "e")))
+    return array.code, ctypes.string_at(array.data, size_of(array.code))
 
 
 def pack(values: Iterable[Any]) -> tuple[str, bytes]:

@@ -14,9 +14,11 @@ import torch
 import triton
 import triton.language as tl
 
-from gpulog import _eager, _sessions, _sites
+from gpulog import _eager, _sessions, _sites, _versions
 from gpulog._arrays import describe
-from gpulog._library import Rows, Source, lib
+from gpulog._library import Rows, lib, pack_sources
+
+_versions.require("triton")
 
 
 @triton.jit
@@ -46,6 +48,6 @@ def records(text: str, grid: Sequence[int], /, **fields: Any) -> Iterator[tuple[
     site = _sites.message_site(2, *_eager.caller(2), text, "".join(array.code for array in arrays))
     yield (len(wanted), wanted, *columns)
     session, stream = _sessions.place_of([describe(wanted)])
-    sources = (Source * len(arrays))(*(Source(array.data, 0) for array in arrays))
+    sources = pack_sources([word for array in arrays for word in (array.data, 0)])
     rows = Rows((*grid, 1, 1)[:3], wanted.data_ptr())
     lib.gpulog_site_launch(session.handle, site, sources, len(arrays), rows, stream)

@@ -85,6 +85,7 @@ struct Access {
   X(destroy_stream, cuStreamDestroy_v2, Stream)                                                                     \
   X(destroy_event, cuEventDestroy_v2, Event)                                                                        \
   X(record_event, cuEventRecord, Event, Stream)                                                                     \
+  X(await_event, cuStreamWaitEvent, Stream, Event, unsigned)                                                        \
   X(create_event, cuEventCreate, Event*, unsigned)                                                                  \
   X(query_event, cuEventQuery, Event)                                                                               \
   X(create_user_object, cuUserObjectCreate, UserObject*, void*, void (*)(void*), unsigned, unsigned)                \

@@ -23,8 +23,10 @@ enum class SiteKind : u8 {
   kDuration,
   kWait,
   kMeasurement,
-  kFigures,  ///< A measurement that a watcher took of a tensor, and the program did not name itself.
-  kSpan,     ///< Its records are the SpanPiece of abi/scopes.hpp.
+  kFigures,         ///< A measurement that a watcher took of a tensor, and the program did not name itself.
+  kSpan,            ///< Its records are the SpanPiece of abi/scopes.hpp.
+  kSampledFigures,  ///< kFigures of some steps only, so that their NaNs say nothing of how many there were, or when.
+  kFinding,         ///< A message that says how a job went wrong.
   kCount
 };
 enum class Syntax : u8 { kBraces, kPrintf, kStream, kCount };

@@ -145,6 +145,11 @@ int gpulog_stream_is_idle(gpulog_session* session, CUstream_st* stream) {
                  [&] { return gpu == nullptr || !gpu->context_exists() || gpu->is_idle(stream) ? 1 : 0; });
 }
 
+void gpulog_stream_await(gpulog_session* session, CUstream_st* stream, CUstream_st* other) {
+  if (const gpulog::Gpu* gpu = core_of(session) != nullptr ? core_of(session)->gpu() : nullptr)
+    survive("an array may be read too early", [&] { gpu->order(other, stream); });
+}
+
 int gpulog_await_last_work(gpulog_session* session, uint64_t timeout_ns) {
   const gpulog::Gpu* gpu = core_of(session) != nullptr ? core_of(session)->gpu() : nullptr;
   const std::chrono::nanoseconds patience{std::min<uint64_t>(timeout_ns, INT64_MAX / 2)};

@@ -3,8 +3,8 @@
 
 #include <map>
 
+#include "producer/api/lane_record.hpp"
 #include "producer/gpu/gpu.hpp"
-#include "producer/watch/statistics.hpp"
 #include "reader/decode/site.hpp"
 
 namespace gpulog {

@@ -5,6 +5,7 @@
 #include <nvtx3/nvToolsExt.h>
 #endif
 
+#include "gpulog/device/values.hpp"
 #include "producer/api/guard.hpp"
 #include "producer/api/handles.hpp"
 #include "producer/api/run_time_site.hpp"

@@ -80,7 +80,7 @@ Gpu::Gpu(cuda::Context context, int device)
   cuda::check(api_.load_module(&module, gpulog_kernels), "load gpulog's kernels");
   for (const char* name :
        {"gpulog_kernel_tick", "gpulog_kernel_read_clock", "gpulog_kernel_timer_start", "gpulog_kernel_timer_stop",
-        "gpulog_kernel_gate", "gpulog_kernel_watch", "gpulog_kernel_gather"}) {
+        "gpulog_kernel_gate", "gpulog_kernel_watch", "gpulog_kernel_tripwire", "gpulog_kernel_gather"}) {
     cuda::check(api_.module_function(&kernels_[name], module, name), "find one of gpulog's kernels");
   }
   cuda::check(api_.create_stream(&copy_stream_, cuda::kStreamNonBlocking), "create a stream");
@@ -123,6 +123,17 @@ Gpu::Capture Gpu::capture_of(cuda::Stream stream) const {
 bool Gpu::is_idle(cuda::Stream stream) const {
   const Scope scope{*this};
   return !capture_of(stream).is_capturing && api_.query_stream(stream) != cuda::kNotReady;
+}
+
+void Gpu::order(cuda::Stream first, cuda::Stream second) const {
+  const Scope scope{*this};
+  // A capture cannot wait for work outside it, and that has been done long before a replay.
+  if (capture_of(first).id != capture_of(second).id) return;
+  cuda::Event event = nullptr;
+  cuda::check(api_.create_event(&event, 0), "create an event");
+  const std::shared_ptr<void> event_owner{event, [this, event](void*) { api_.destroy_event(event); }};
+  cuda::check(api_.record_event(event, first), "record an event");
+  cuda::check(api_.await_event(second, event, 0), "wait for an event");
 }
 
 bool Gpu::await_work(Clock::duration patience, bool is_exiting) const {

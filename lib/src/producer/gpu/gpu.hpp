@@ -72,6 +72,9 @@ class Gpu {
   /// A stream that is being captured is not asked, since that would end the capture.
   [[nodiscard]] bool is_idle(cuda::Stream stream) const;
 
+  /// Makes the later work of `second` wait for what is now queued in `first`.
+  void order(cuda::Stream first, cuda::Stream second) const;
+
   /// Returns whether the default stream's work has ended in time. If the program `is_exiting`, that of all streams: the
   /// driver ends every capture to answer for those.
   bool await_work(Clock::duration patience, bool is_exiting) const;

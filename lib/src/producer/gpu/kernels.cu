@@ -1,4 +1,5 @@
 // The library's own kernels. They are embedded as a fat binary and launched through the driver API.
+#include "../watch/tripwire_kernel.cuh"
 #include "../watch/watch_kernel.cuh"
 #include "gpulog/device/tick.hpp"
 
@@ -30,6 +31,11 @@ extern "C" __global__ void gpulog_kernel_gate(u64* words, u64 token, u64 timeout
 extern "C" __global__ void __launch_bounds__(kWatchThreads, 4)
     gpulog_kernel_watch(const __grid_constant__ WatchLaunch launch) {
   watch(launch);
+}
+
+extern "C" __global__ void __launch_bounds__(kWatchThreads, 4)
+    gpulog_kernel_tripwire(const __grid_constant__ TripwireLaunch launch) {
+  trip(launch);
 }
 
 extern "C" __global__ void gpulog_kernel_gather(const __grid_constant__ Gather gather) {

@@ -1,131 +1,132 @@
-// The figures of gpulog_watch, as the kernel and the host both work them out.
+// What is worked out from a tensor's elements, by the kernels and by the host alike.
 #pragma once
 
 #include <cmath>
-#include <cstring>
 
-#include "gpulog/device/checks.hpp"
+#include "../api/lane_record.hpp"
+#include "gpulog/device/values.hpp"
+#include "tensor.hpp"
 
 namespace gpulog::detail {
 
-inline constexpr u32 kMaxDimensions = 6;
-inline constexpr u32 kTensorsPerLaunch = 21;  ///< As many as fit the 4 KiB of a kernel's parameters.
-inline constexpr u32 kWatchThreads = 256;
-inline constexpr u32 kMaxWatchBlocks = 2048;
+inline constexpr u64 kInfinityBits = 0x7ffULL << 52;
 
-/// Strides are in elements and not negative, the smallest first, and neighbours that can be one dimension are.
-struct Tensor {
-  const char* data;
-  u64 count;
-  u64 sizes[kMaxDimensions];
-  u64 strides[kMaxDimensions];
-  u32 dimensions;
-  char type;
-  u32 first_block;
-  u32 blocks;
-  SiteRef site;
-  SiteRef short_site;  ///< With the counts alone, for a tensor that has no finite value.
-};
+/// The magnitudes up to which a value rounds to zero.
+inline constexpr float kUnderFp16 = 0x1p-25F;
+inline constexpr float kUnderFp8 = 0x1p-10F;  ///< E4M3.
 
-/// Of the finite values, and how many others there are.
+/// The figures of the finite values, and how many others there are.
 struct Partial {
   double least = 1.7976931348623157e308;
   double greatest = -1.7976931348623157e308;
   double sum = 0;
   double squares = 0;
+  u64 finite = 0;
+  u64 zeros = 0;
+  u64 under_fp16 = 0;  ///< These two include the zeros.
+  u64 under_fp8 = 0;
   u64 nans = 0;
   u64 infinities = 0;
 
-  GPULOG_INLINE void add(double value) {
-    const u64 magnitude = bit_cast<u64>(value) << 1;
-    constexpr u64 kInfinity = 0x7ffULL << 53;
-    if (magnitude >= kInfinity) {
-      ++(magnitude == kInfinity ? infinities : nans);
-    } else {
-      add({value, value, value, value * value, 0, 0});
+  /// `scale` is what the values have been multiplied by.
+  GPULOG_INLINE void add(double value, float scale) {
+    const u64 bits = bit_cast<u64>(value) << 1 >> 1;
+    const auto magnitude = bit_cast<double>(bits);
+    if (bits >= kInfinityBits) {
+      nans += bits != kInfinityBits ? 1 : 0;
+      infinities += bits == kInfinityBits ? 1 : 0;
+      return;
     }
+    add({value, value, value, value * value, 1, bits == 0 ? 1U : 0U, magnitude <= kUnderFp16 * scale ? 1U : 0U,
+         magnitude <= kUnderFp8 * scale ? 1U : 0U, 0, 0});
   }
 
   GPULOG_INLINE void add(const Partial& other) {
-    least = other.least < least ? other.least : least;
-    greatest = other.greatest > greatest ? other.greatest : greatest;
+    least = smaller(least, other.least);
+    greatest = larger(greatest, other.greatest);
     sum += other.sum;
     squares += other.squares;
+    finite += other.finite;
+    zeros += other.zeros;
+    under_fp16 += other.under_fp16;
+    under_fp8 += other.under_fp8;
     nans += other.nans;
     infinities += other.infinities;
   }
+
+  GPULOG_INLINE void unscale(double scale) {
+    if (finite == 0) return;
+    least /= scale;
+    greatest /= scale;
+    sum /= scale;
+    squares /= scale * scale;
+  }
+
+  [[nodiscard]] GPULOG_INLINE u64 count() const { return finite + nans + infinities; }
 };
 
-inline constexpr const char* kFigureNames = "nan\ninf\nmin\nmax\nmean\nl2";
-inline constexpr const char* kShortFigureNames = "nan\ninf";
-
-struct WatchSpace {
-  u64 blocks_done;
-  Partial partials[kMaxWatchBlocks];
+struct FigureSites {
+  static constexpr const char* kNames = "nan\ninf\nmin\nmax\nmean\nl2\nzeros\nunder_fp16\nunder_fp8";
+  static constexpr const char* kSignature = "QQddddfff";
+  SiteRef whole;
+  SiteRef counts;  ///< With the first two fields, for a tensor that has no finite value.
 };
 
-struct WatchLaunch {
-  abi::Handle handle;
-  Tensor tensors[kTensorsPerLaunch];
-  u32 count;
-  WatchSpace* space;
-  SiteRef nan_site;
-};
-static_assert(sizeof(WatchLaunch) <= 4096);
-
-GPULOG_INLINE u64 offset_in(const Tensor& tensor, u64 index) {
-  u64 offset = 0;
-  for (u32 i = 0; i + 1 < tensor.dimensions; index /= tensor.sizes[i++])
-    offset += index % tensor.sizes[i] * tensor.strides[i];
-  return offset + index * tensor.strides[tensor.dimensions - 1];
-}
-
-GPULOG_INLINE void write_figures(const WatchLaunch& launch, const Tensor& tensor, const Partial& whole) {
-  const u64 finite = tensor.count - whole.nans - whole.infinities;
+GPULOG_INLINE void write_figures(const abi::Handle& handle, const FigureSites& sites, const Partial& whole) {
   const auto counts = fields(whole.nans, whole.infinities);
-  if (finite == 0) {
-    write_record<Writers::kLane>(launch.handle, tensor.short_site, counts);
+  if (whole.finite == 0) {
+    write_record<Writers::kLane>(handle, sites.counts, counts);
     return;
   }
+  const auto all = static_cast<double>(whole.count());
+  const auto zeros = static_cast<double>(whole.zeros);
   const auto figures =
-      fields(whole.least, whole.greatest, whole.sum / static_cast<double>(finite), sqrt(whole.squares));
-  write_record<Writers::kLane>(launch.handle, tensor.site, concatenate(counts, figures));
+      fields(whole.least, whole.greatest, whole.sum / static_cast<double>(whole.finite), sqrt(whole.squares),
+             static_cast<float>(zeros / all), static_cast<float>((static_cast<double>(whole.under_fp16) - zeros) / all),
+             static_cast<float>((static_cast<double>(whole.under_fp8) - zeros) / all));
+  write_record<Writers::kLane>(handle, sites.whole, concatenate(counts, figures));
 }
 
-/// All tensors share one check, so its first line names the first tensor with a NaN.
-GPULOG_INLINE void report_nans(const WatchLaunch& launch, const Tensor& tensor, u64 nans) {
-  const Failure failure = note_failure(launch.handle, launch.nan_site);
-  if (!failure.is_chosen) return;
-  // The entry has an empty file, and then these two.
-  const char* group = reinterpret_cast<const char*>(tensor.site.entry) + sizeof(abi::EntryHeader) + 1;
-  const char* name = group + abi::length_of(group) + 1;
-  failure.write(launch.handle, fields(group, name, nans));
-}
+/// The largest magnitude of each sign, as the bits of a double. Those of a NaN are the largest of all.
+struct Extremes {
+  u64 positive;
+  u64 negative;
 
-/// Writes a record whose layout is known at run time only. `bytes` are whole quarters, and start with room for the
-/// thread.
-GPULOG_INLINE void write_lane(const abi::Handle& handle, const SiteRef& site, const char* bytes, u32 size) {
-  GroupWriter<Writers::kLane> group{handle, site, Now{}, size / abi::kQuarterBytes, true};
-  for (u32 at = 0; group.tag() != kDroppedTag && at != size; at += abi::kQuarterBytes) {
-    u32 words[3];
-    memcpy(words, bytes + at, sizeof words);
-    group.put(at == 0 ? thread_xyz() : words[0], words[1], words[2]);
+  [[nodiscard]] GPULOG_INLINE bool has_nan() const { return larger(positive, negative) > kInfinityBits; }
+  [[nodiscard]] GPULOG_INLINE double magnitude() const { return bit_cast<double>(larger(positive, negative)); }
+};
+
+/// Finds the Extremes with two integer comparisons for each value.
+template <class Real, class Signed, class Unsigned>
+class ExtremesFinder {
+ public:
+  GPULOG_INLINE void add(Real value) {
+    positive_ = larger(positive_, bit_cast<Signed>(value));
+    negative_ = larger(negative_, bit_cast<Unsigned>(value));
   }
-}
 
-/// Where gpulog_site_launch finds a record's values.
-struct Gather {
-  static constexpr u32 kMaxValues = 64;
-  struct Source {
-    const char* column;  ///< One element for each block; or null for `constant`.
-    u64 constant;
-    u32 bytes;
-  };
-  abi::Handle handle;
-  Source sources[kMaxValues];
-  u32 count;
-  const u8* wanted;  ///< If not null, one byte for each block.
-  SiteRef site;
+  [[nodiscard]] GPULOG_INLINE Extremes result() const {
+    return {magnitude_of(bit_cast<Real>(positive_)),
+            bit_cast<Signed>(negative_) < 0 ? magnitude_of(bit_cast<Real>(negative_)) : 0};
+  }
+
+ private:
+  GPULOG_INLINE static u64 magnitude_of(double value) { return bit_cast<u64>(value) << 1 >> 1; }
+
+  Signed positive_ = 0;
+  Unsigned negative_ = 0;
+};
+
+GPULOG_INLINE ExtremesFinder<float, int, u32> finder_for(float /*value*/) { return {}; }
+GPULOG_INLINE ExtremesFinder<double, i64, u64> finder_for(double /*value*/) { return {}; }
+
+inline constexpr u32 kMaxProbes = 28;  ///< As many as fit the 4 KiB of a kernel's parameters.
+
+/// Where the blocks of one launch meet. A launch leaves the first two zero.
+struct WatchSpace {
+  u64 blocks_done;
+  Extremes extremes[kMaxProbes];
+  Partial partials[kMaxWatchBlocks];
 };
 
 }  // namespace gpulog::detail

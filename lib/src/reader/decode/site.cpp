@@ -98,7 +98,9 @@ Kind kind_of(u8 declared) {
   switch (abi::SiteKind{declared}) {
     case abi::SiteKind::kStepRecord:
     case abi::SiteKind::kMeasurement:
+    case abi::SiteKind::kSampledFigures:
     case abi::SiteKind::kFigures: return Kind::kStepRecord;
+    case abi::SiteKind::kFinding:
     case abi::SiteKind::kMessage: return Kind::kMessage;
     case abi::SiteKind::kCheck:
     case abi::SiteKind::kAssert: return Kind::kFailedCheck;
@@ -111,11 +113,11 @@ Kind kind_of(u8 declared) {
   }
 }
 
-void give_measured_roles(Site& site) {
+void give_measured_roles(Site& site, abi::SiteKind declared) {
   for (Field& field : site.fields) {
     field.role = Role::kValue;
-    if (site.routes.figures && field.name == "nan") field.counts = std::nan("");
-    if (site.routes.figures && field.name == "inf") field.counts = HUGE_VAL;
+    if (declared == abi::SiteKind::kFigures && field.name == "nan") field.counts = std::nan("");
+    if (declared == abi::SiteKind::kFigures && field.name == "inf") field.counts = HUGE_VAL;
   }
 }
 
@@ -198,8 +200,8 @@ Site parse_entry(std::string_view entry) {
   const auto declared = abi::SiteKind{header.kind};
   site.kind = kind_of(header.kind);
   site.routes = {.line = site.kind != Kind::kNumbers && site.kind != Kind::kSpan && site.kind != Kind::kWait,
-                 .incident = site.kind == Kind::kFailedCheck,
-                 .figures = declared == abi::SiteKind::kFigures};
+                 .incident = site.kind == Kind::kFailedCheck || declared == abi::SiteKind::kFinding,
+                 .figures = declared == abi::SiteKind::kFigures || declared == abi::SiteKind::kSampledFigures};
   site.has_records = site.routes.line || site.kind == Kind::kSpan || declared == abi::SiteKind::kDuration;
   if (header.level >= static_cast<u8>(Level::kOff)) refuse("an unknown level");
   if (header.syntax >= static_cast<u8>(abi::Syntax::kCount)) refuse("an unknown syntax");
@@ -231,7 +233,7 @@ Site parse_entry(std::string_view entry) {
     if (!numbers || !named || !site.format.empty() || site.syntax != abi::Syntax::kBraces)
       refuse("fields that are not numbers with names of 1 to 256 bytes");
     site.declared_fields = static_cast<u32>(names.size());
-    give_measured_roles(site);
+    give_measured_roles(site, declared);
   }
   if (declared == abi::SiteKind::kDuration && signature != "Q") refuse("a duration that is not one integer");
   if (declared == abi::SiteKind::kDuration) site.set_numbers("Q", {Role::kDurationNs});

@@ -1,0 +1,49 @@
+"""What the callbacks for training frameworks share."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Mapping
+from typing import Any
+
+import gpulog
+import gpulog.torch
+from gpulog import _arrays, _sessions
+
+
+class Run:
+    """The steps, the loss and the pauses of one call that trains."""
+
+    def __init__(self, model: Any, steps_done: int, options: Mapping[str, Any]) -> None:
+        _sessions.continue_from(steps_done)
+        self.watcher = gpulog.torch.watch(model, **options)
+        self._loss: Any = None
+        self._pauses = contextlib.ExitStack()
+
+    def begin_step(self) -> None:
+        self._pauses.close()
+        gpulog.step()
+
+    def add_loss(self, loss: Any) -> None:
+        """A micro-batch's share."""
+        self._loss = loss.detach() if self._loss is None else self._loss + loss.detach()
+
+    def end_step(self) -> None:
+        loss, self._loss = self._loss, None
+        if loss is not None:
+            gpulog.log(loss=loss, record="train")
+
+    def pause(self) -> None:
+        """Until the next step."""
+        self._pauses.enter_context(gpulog.pause())
+
+    def end(self) -> None:
+        self._pauses.close()
+        self.watcher.remove()
+
+
+def log_numbers(record: str, values: Mapping[str, Any]) -> None:
+    def is_number(value: Any) -> bool:
+        return isinstance(value, (int, float)) or (_arrays.is_array(value) and getattr(value, "ndim", None) == 0)
+
+    gpulog.log({name: value for name, value in values.items() if is_number(value)}, record=record)

@@ -1,0 +1,136 @@
+"""Finds where a PyTorch model's numbers first go wrong. See docs/pytorch.md."""
+
+from __future__ import annotations
+
+import dataclasses
+import weakref
+from collections.abc import Iterable
+from typing import Any
+
+import torch
+
+from gpulog import _sessions, _versions
+
+_versions.require("torch")
+
+from gpulog.torch import _backward, _hooks, _places, _tensors  # noqa: E402
+
+__all__ = ["FirstBad", "Watcher", "watch"]
+
+_PARTS = ("output", "input", "value", "gradient", "input gradient")  # As tripwire::Part.
+
+
+@dataclasses.dataclass(frozen=True)
+class FirstBad:
+    """What the first error line said. It is false while no value has been bad."""
+
+    last_step: int | None = None
+    is_bad_now: bool = False
+    step: int | None = None
+    module: str | None = None
+    direction: str | None = None
+    value: str | None = None
+    part: str | None = None
+    tensor: str | None = None
+    before: tuple[tuple[str, float], ...] = ()
+
+    def __bool__(self) -> bool:
+        return self.module is not None
+
+
+class Watcher:
+    """What `watch` returns. The model stays watched whether or not this is kept."""
+
+    def __init__(self, model: Any, tree: _places.Tree, settings: _places.Settings, activations: bool) -> None:
+        self._names = [place.name.decode() for place in settings.places]
+        self._native = _tensors.native().Watch(_tensors, settings)
+        self._last: FirstBad | None = None
+        self._hooks = _hooks.Hooks(self._native, tree.modules if activations else [])
+        self._removal = weakref.finalize(model, self._remove)
+        self._removal.atexit = False
+        _sessions.state.step_listeners.append(self._native.turn_to)
+        _backward.follow(self._native)
+        _watchers.add(self)
+
+    def first_bad(self, *, wait: bool = False) -> FirstBad:
+        """The first bad value among the work that the GPU has done, or with `wait` among all that has been queued."""
+        if self._last is not None:
+            return self._last
+        for device, *_ in self._native.read() if wait else ():
+            if device >= 0:
+                torch.cuda.synchronize(device)
+        verdicts = self._native.read()
+        steps = [last_step for _, last_step, _, _ in verdicts if last_step is not None]
+        state = FirstBad(max(steps, default=None), any(is_bad for _, _, is_bad, _ in verdicts))
+        findings = [finding for *_, finding in verdicts if finding is not None]
+        if not findings:
+            return state
+        step, _, module, tensor, part, is_nan, before = min(findings, key=lambda each: (each[0] or 0, each[1]))
+        return dataclasses.replace(
+            state,
+            step=step,
+            module=self._names[module],
+            direction="backward" if "gradient" in _PARTS[part] else "forward",
+            value="NaN" if is_nan else "Inf",
+            part=_PARTS[part],
+            tensor=self._names[tensor],
+            before=tuple((self._names[place], magnitude) for place, magnitude in before),
+        )
+
+    def remove(self) -> None:
+        """Waits for the checks that are queued, and stops. `first_bad` keeps its answer."""
+        if self._removal.alive:
+            self._native.turn_to(_sessions.state.steps)
+            self._last = self.first_bad(wait=True)
+            self._removal()
+
+    def _remove(self) -> None:
+        self._hooks.remove()
+        _sessions.state.step_listeners.remove(self._native.turn_to)
+        _backward.unfollow(self._native)
+        _watchers.discard(self)
+        if self._last is not None:  # Otherwise the model has gone, and its last checks may still have to write.
+            self._native.close()
+        self._native.let_go()
+
+
+_watchers: set[Watcher] = set()
+
+
+def watch(
+    model: Any,
+    *,
+    every: int | None = None,
+    include: str | Iterable[str] = "*",
+    exclude: str | Iterable[str] = (),
+    activations: bool = True,
+    gradients: bool = True,
+    weights: bool = False,
+    name: str | None = None,
+) -> Watcher:
+    """Checks each step for NaN and Inf, and writes one error line that says where the first arose.
+
+    Figures of each output and gradient are taken every 100 steps, or `every` so many; zero means never. `include` and
+    `exclude` are patterns for the names of modules. Call this before the first call of a compiled model.
+    """
+    if not isinstance(model, torch.nn.Module):
+        raise TypeError(f"gpulog: watch takes a torch.nn.Module, not a {type(model).__name__}")
+    if every is not None and not (isinstance(every, int) and 0 <= every < 2**31):
+        raise ValueError(f"gpulog: every is {every!r}, expected a number of steps, or 0 for no figures")
+    model = getattr(model, "_orig_mod", model)
+    if name is None and _watchers:  # Or its series would be those of the first.
+        taken = {watcher._names[0] for watcher in _watchers}
+        name = next(each for n in range(2, len(taken) + 3) if (each := f"{type(model).__name__}{n}") not in taken)
+    tree = _places.Tree(model, name, include, exclude)
+    settings = _places.Settings(
+        places=tree.places,
+        loss_place=tree.loss_place,
+        parameters=tree.parameters,
+        every=100 if every is None else every,
+        limits_lines=every is None,
+        gradients=bool(gradients),
+        weights=bool(weights),
+        step=_sessions.state.steps,
+        session_of=_tensors.session_of,
+    )
+    return Watcher(model, tree, settings, activations)

@@ -1,0 +1,107 @@
+"""The watcher's part in a graph of torch.compile: one operator, at outputs that the compiler would store anyway.
+
+Which module it checks is told by the address of a tensor, so that equal blocks share one graph. It is declared to write
+another tensor, which keeps the checks in order where PyTorch's effects cannot, as inside a checkpoint.
+"""
+
+from __future__ import annotations
+
+import weakref
+from typing import Any
+
+import torch
+from torch._dynamo.symbolic_convert import InstructionTranslator
+from torch.fx.experimental.symbolic_shapes import statically_known_true
+
+from gpulog.torch._places import Role, Watched
+from gpulog.torch._tensors import CODES, stay_uncompiled
+
+_SMALL = 1 << 16  # Elements. Where layers are this small, a check of each costs microseconds.
+
+_checks: weakref.WeakSet[Check] = weakref.WeakSet()
+_by_address: weakref.WeakValueDictionary[int, Check] = weakref.WeakValueDictionary()
+_orders: dict[str, Any] = {}
+
+
+@stay_uncompiled
+def _run(outputs: Any, inputs: Any, tag: Any, _order: Any, flags: int) -> None:
+    check = _by_address.get(tag.data_ptr())
+    if check is not None:
+        check.native.leave(check.place, check.role, flags, inputs, outputs)
+
+
+_library = torch.library.Library("gpulog", "FRAGMENT")
+_library.define(
+    "check(Tensor[] outputs, Tensor[] inputs, Tensor tag, Tensor(a!) order, int flags) -> ()",
+    tags=(torch.Tag.flexible_layout,),
+)
+_library.impl("check", _run, "CompositeExplicitAutograd")
+torch.library.register_fake("gpulog::check", lambda *_: None, lib=_library)
+
+
+def _static_tensor(device: str) -> Any:
+    with torch.inference_mode(False):
+        tensor = torch.empty(1, device=device)
+    torch._dynamo.mark_static_address(tensor, guard=False)
+    return tensor
+
+
+@torch.compiler.assume_constant_result
+def _prepare(device: str) -> bool:
+    """Runs while a graph is traced. Returns whether that may have checks: an exported one or a branch may not."""
+    output = InstructionTranslator.current_tx().output
+    tracer = output.current_tracer
+    while tracer.source_target is torch.ops.higher_order.tag_activation_checkpoint:
+        tracer = tracer.parent
+    if output.export or tracer.parent is not None or torch._C._are_functorch_transforms_active():
+        return False
+    if device not in _orders:
+        _orders[device] = _static_tensor(device)
+    for check in _checks:
+        if device not in check.tags:
+            check.tags[device] = _static_tensor(device)
+            _by_address[check.tags[device].data_ptr()] = check
+    return True
+
+
+def _floats_in(value: Any, depth: int = 3) -> list[Any]:
+    if isinstance(value, torch.Tensor):
+        value = value.to_local() if hasattr(value, "to_local") else value
+        is_plain = type(value) in (torch.Tensor, torch.nn.Parameter) and value.layout == torch.strided
+        return [value.detach()] if is_plain and value.dtype in CODES and value.device.type in ("cpu", "cuda") else []
+    items = value.values() if isinstance(value, dict) else value if isinstance(value, (tuple, list)) else ()
+    return [tensor for item in items for tensor in _floats_in(item, depth - 1)] if depth else []
+
+
+def _is_stored(watched: Watched) -> bool:
+    """Whether a compiler is likely to write the module's output to memory, and nothing else checks it."""
+    module = watched.module
+    if watched.role == Role.LEAF:
+        return any(
+            each is not None and (torch.nn.parameter.is_lazy(each) or each.dim() > 1)
+            for each in module._parameters.values()
+        )
+    return type(module) is not torch.nn.Sequential or watched.role in (Role.BLOCK, Role.ROOT) or watched.is_in_block
+
+
+class Check:
+    def __init__(self, native: Any, watched: Watched) -> None:
+        self.native, self.place = native, watched.place
+        self.role = int(Role.PARENT if watched.role == Role.BLOCK else watched.role)
+        self.is_wanted = _is_stored(watched)
+        self.only_if_small = watched.role == Role.LEAF and watched.is_in_block
+        self.tags: dict[str, Any] = {}
+        if self.is_wanted:
+            _checks.add(self)
+
+    def trace(self, flags: int, inputs: Any, output: Any) -> None:
+        outputs = _floats_in(output) if self.is_wanted else []
+        if not outputs:
+            return
+        if self.only_if_small and not (torch.is_grad_enabled() and statically_known_true(outputs[0].numel() <= _SMALL)):
+            return
+        device = str(outputs[0].device)
+        if _prepare(device) and device in self.tags:
+            given = [tensor for tensor in _floats_in(inputs, 4) if tensor.device == outputs[0].device]
+            own = [tensor for tensor in outputs if tensor.device == outputs[0].device]
+            torch.ops.gpulog.check(own, given, self.tags[device], _orders[device], flags)

@@ -1,0 +1,94 @@
+// One watched model: turns what its modules return, and its gradients, into few checks of a tripwire.
+#pragma once
+
+#include <map>
+#include <memory>
+#include <string>
+#include <thread>
+
+#include "tensor_reader.hpp"
+
+namespace gpulog::python {
+
+/// What a module is to its model. A launch costs as much as a small layer, so a block's are checked together at its
+/// end; and since a bad value shows in the block's output, the large ones are read only if that is bad.
+enum class Role : u8 { kLeaf, kParent, kBlock, kRoot };
+
+class Watch {
+ public:
+  /// `settings` is a gpulog.torch._places.Settings.
+  Watch(const Object& torch, const Object& settings);
+
+  void enter_block();
+  /// `flags` are tripwire::Flags.
+  void leave(u32 place, Role role, u32 flags, PyObject* inputs, PyObject* outputs);
+  void pass_back(u32 place, PyObject* received, PyObject* passed);
+
+  void begin_backward();
+  /// `scale_on` gives a loss scaler's scale on a device, or is None.
+  void end_backward(PyObject* losses, const Object& scale_on, u32 flags);
+
+  /// Ends the pass, before `step` begins.
+  void turn_to(u64 step);
+  /// Writes nothing more, not even for checks that are queued or captured.
+  void close();
+  /// Of the model's parameters.
+  void let_go() { modules_.clear(); }
+
+  /// By device.
+  [[nodiscard]] std::map<int, tripwire::Verdict> read() const;
+
+ private:
+  using Wire = std::shared_ptr<tripwire::Tripwire>;
+
+  struct Held {
+    View view;
+    tripwire::Probe probe;
+    std::optional<long long> version;
+  };
+
+  /// What one thread has yet to check, all on one stream.
+  struct Batch {
+    std::vector<Held> held;
+    int device = kCpu;
+    CUstream_st* stream = nullptr;
+    std::size_t spare_bytes = 0;  ///< Of what autograd would not have kept alive anyway.
+    bool is_in_block = false;
+    u32 flags = 0;
+  };
+
+  struct Module {
+    u32 place;
+    Object parameters;  ///< Its own dict, so that those which are replaced are found.
+    Object places;      ///< By their names.
+  };
+
+  const Wire& wire(int device);
+  Batch& batch() { return batches_[std::this_thread::get_id()]; }
+  std::vector<View> views_of(PyObject* value) const;
+  void make_room(Batch& batch, int device, std::size_t probes);
+  u32 hold_inputs(Batch& batch, const std::vector<Object>& inputs) const;
+  /// The first `earlier` were held while the model ran on.
+  void check(Batch& batch, std::size_t earlier, u32 flags, const float* scale = nullptr);
+  void check(Batch& batch) { check(batch, batch.held.size(), 0); }
+  void for_each_parameter(const auto& visit) const;
+
+  TensorReader reader_;
+  Object session_of_;
+  std::vector<std::string> names_;
+  std::vector<tripwire::Place> places_;
+  u32 loss_place_;
+  u32 every_;
+  bool limits_lines_, has_gradients_, has_weights_;
+  u64 step_;
+  bool is_closed_ = false;
+
+  std::vector<Module> modules_;
+  std::vector<u64> last_calls_;  ///< By place. They give the order of the gradients.
+  u64 calls_ = 0;
+  std::map<const void*, std::optional<long long>> old_gradients_;  ///< Their versions, before the backward pass.
+  std::map<int, Wire> wires_;
+  std::map<std::thread::id, Batch> batches_;
+};
+
+}  // namespace gpulog::python

@@ -1,0 +1,191 @@
+"""The watcher's one error line names the right place."""
+
+import random
+
+import pytest
+
+from support.in_process import (
+    BACKEND,
+    DEVICE,
+    INF,
+    NAN,
+    Block,
+    Poison,
+    blocks,
+    gpulog,
+    llama,
+    nn,
+    rows,
+    tokens,
+    torch,
+    train,
+)
+
+
+@pytest.mark.parametrize("compiled", [False, True])
+@pytest.mark.parametrize(
+    ("direction", "value"), [("forward", NAN), ("forward", INF), ("backward", NAN), ("backward", INF)]
+)
+def test_a_fault_in_a_llama_gets_one_line_whatever_follows(log, direction, value, compiled):
+    model = llama()
+    model.model.layers[2].mlp.act_fn = poison = Poison()
+    watcher = gpulog.torch.watch(model)
+    run = torch.compile(model, backend=BACKEND, fullgraph=True) if compiled else model
+    optimizer = torch.optim.AdamW(model.parameters())
+    for step in range(1, 7):
+        gpulog.step()
+        if step == 3:
+            assert not watcher.first_bad(wait=True)
+            getattr(poison, direction + "s").fill_(value)
+        with torch.autocast(DEVICE, torch.bfloat16):
+            loss = run(input_ids=(x := tokens()), labels=x).loss
+        loss.backward()
+        nn.utils.clip_grad_norm_(model.parameters(), 1.0)
+        optimizer.step()
+        optimizer.zero_grad()
+    ((step, module, told_direction, told_value),) = log.faults()
+    assert (step, module, told_direction) == (3, "model.layers.2.mlp" + ("" if compiled else ".act_fn"), direction)
+    # Inf times a gradient of zero, or within a compiled block, is NaN before it is seen.
+    assert compiled or direction == "backward" or told_value == ("NaN" if value is NAN else "Inf")
+    bad = watcher.first_bad(wait=True)
+    assert (bad.step, bad.last_step) == (log.steps_before + 3, log.steps_before + 6)
+    assert (bad.module, bad.direction, bad.value, bad.is_bad_now) == (module, direction, told_value, True)
+    assert [line["step"] for line in log.lines(kernel="tripwire") if line["fields"]["nan"]][-3:] == [4, 5, 6]
+
+
+def test_the_line_has_the_magnitudes_before_it_and_the_metrics_count_it(log):
+    model, x = blocks(), rows()
+    gpulog.torch.watch(model, name="net")
+    first = model[0](x).detach()
+    model[1].poison.forwards.fill_(INF)
+    train(model, x)
+    (line,) = log.lines(level="error")
+    assert line["message"].startswith("first Inf in net.1.poison, forward pass: seen in the output of net.1.poison; ")
+    before = [(line["fields"][f"before_{i}"], line["fields"][f"magnitude_{i}"]) for i in (1, 2)]
+    assert before == [("net.1.a", model[1].a(first).abs().max().item()), ("net.0", first.abs().max().item())]
+    assert log.scrape().one("gpulog_first_nonfinite_step", record="net", field="inf") == log.steps_before + 1
+
+
+@pytest.mark.parametrize("count", [4, 70_000])  # The large outputs within a block are read only when needed.
+def test_a_random_fault_is_found_at_any_size(log, count):
+    generator, model, x = random.Random(count), blocks(6), rows(count)
+    gpulog.torch.watch(model, every=5)
+    expected = []
+    for step in range(2, 22, 2):
+        train(model, x)
+        block, direction = generator.randrange(6), generator.choice(["forward", "backward"])
+        factor = getattr(model[block].poison, direction + "s").fill_(NAN)
+        train(model, x)
+        factor.fill_(1)
+        expected.append((step, f"{block}.poison", direction, "NaN"))
+    assert log.faults() == expected
+    assert [line["step"] for line in log.lines(function="tripwire", level="info")] == list(range(3, 21, 2))
+
+
+def test_a_fault_that_keeps_coming_back_does_not_use_up_the_line_of_another(log):
+    model = blocks()
+    gpulog.torch.watch(model)
+    for step in range(1, 41):
+        model[0].poison.forwards.fill_(NAN if step % 2 == 0 else 1)
+        train(model)
+    model[0].poison.forwards.fill_(1)
+    model[2].poison.forwards.fill_(INF)
+    train(model)
+    assert [fault[:2] for fault in log.faults()] == [(step, "0.poison") for step in (2, 4, 6, 8, 10, 16, 32)] + [
+        (41, "2.poison")
+    ]
+
+
+class Between(Block):
+    def forward(self, x):
+        return self.b(self.a(x) * self.poison.forwards)
+
+
+class InPlace(Block):
+    def forward(self, x):
+        y = self.a(x)
+        self.b(x)
+        return y.mul_(self.poison.forwards)
+
+
+@pytest.mark.parametrize("mode", [torch.enable_grad, torch.no_grad, torch.inference_mode])
+@pytest.mark.parametrize("kind", [Between, InPlace])
+def test_a_fault_in_code_between_layers_is_not_blamed_on_a_layer(log, kind, mode):
+    model = nn.Sequential(Block(), kind(), Block()).to(DEVICE)
+    gpulog.torch.watch(model, every=0)
+    model[1].poison.forwards.fill_(NAN)
+    gpulog.step()
+    with mode():
+        model(rows())
+    assert log.faults() == [(1, "1", "forward", "NaN")]
+
+
+def test_a_bad_batch_and_a_bad_loss_are_not_blamed_on_the_model(log):
+    model = blocks()
+    gpulog.torch.watch(model)
+    train(model, rows() * NAN)
+    train(model)
+    gpulog.step()
+    (model(rows()).sum() * 0).log().backward()
+    assert log.faults() == [(1, "Sequential", "forward", "NaN"), (3, "loss", "forward", "Inf")]
+    assert "seen in the input of 0.a" in log.lines(level="error")[0]["message"]
+
+
+def test_attention_that_does_not_call_its_children_is_watched(log):
+    model = nn.TransformerEncoderLayer(8, 2, 16, batch_first=True).to(DEVICE)
+    gpulog.torch.watch(model)
+    model.self_attn.in_proj_bias.data[0] = NAN
+    train(model, rows()[None])
+    assert log.faults() == [(1, "self_attn", "forward", "NaN")]
+
+
+class Mask(nn.Module):
+    def forward(self, x):
+        return x.masked_fill(x < self.floor, -INF)
+
+
+def test_a_mask_is_no_fault_until_a_nan_follows(log):
+    model = nn.Sequential(nn.Linear(8, 8), Mask(), nn.Softmax(-1)).to(DEVICE)
+    gpulog.torch.watch(model, name="masked")
+    model[1].floor = -0.5
+    train(model)
+    assert log.faults() == [] and log.figures("tripwire")["masked"]["minus_inf"] == 1
+    assert sum(n for labels, n in log.scrape().samples("gpulog_nonfinite_total") if "masked" in labels["record"]) == 0
+    model[1].floor = 100
+    train(model)
+    assert log.faults() == [(2, "masked.2", "forward", "NaN")]
+    assert log.lines(level="error")[0]["message"].endswith("; it follows -Inf in masked.1")
+
+
+def test_overflows_that_a_scaler_expects_are_counted_apart_and_gradients_are_unscaled(log):
+    model, x = blocks(), rows()
+    scaler, optimizer = torch.amp.GradScaler(DEVICE, 2.0**24), torch.optim.SGD(model.parameters(), 0)
+    gpulog.torch.watch(model, name="scaled")
+    for step in range(1, 16):
+        gpulog.step()
+        optimizer.zero_grad()
+        with torch.autocast(DEVICE, torch.float16):
+            loss = model(x * (NAN if step == 15 else 1)).square().mean()
+        scaler.scale(loss).backward()
+        scaler.step(optimizer)
+        scaler.update()
+        if step == 14:
+            norm = model[0].a.weight.grad.norm().item()
+            assert log.scrape().total("gpulog_nonfinite_total", record="scaled") == 0
+            assert log.scrape().one("gpulog_values_sum", record="scaled", field="overflows") > 0
+    assert log.faults() == [(15, "scaled", "forward", "NaN")]
+    assert log.figures("gradient")["scaled.0.a.weight"]["l2"] == pytest.approx(norm, rel=0.01)
+
+
+def test_a_gradient_that_no_scale_mends_is_a_fault(log):
+    model = blocks()
+    scaler, optimizer = torch.amp.GradScaler(DEVICE, 2.0**-12), torch.optim.SGD(model.parameters(), 0)
+    gpulog.torch.watch(model)
+    model[1].poison.backwards.fill_(NAN)
+    for _ in range(5):
+        gpulog.step()
+        optimizer.zero_grad()
+        scaler.scale(model(rows()).sum()).backward()
+        scaler.step(optimizer)
+        scaler.update()
+    assert log.faults() == [(3, "1.poison", "backward", "NaN")]
