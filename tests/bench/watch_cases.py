@@ -69,7 +69,7 @@ def train_llama(mode, way, turns):
     if mode == "graphs":  # Gradients that add up must not lie in the graph's own memory.
         for parameter in model.parameters():
             parameter.grad = torch.zeros_like(parameter)
-        model.zero_grad = lambda: torch._foreach_zero_([parameter.grad for parameter in model.parameters()])
+        torch.nn.Module.zero_grad = lambda self: torch._foreach_zero_([each.grad for each in self.parameters()])
     arguments = transformers.TrainingArguments(
         tempfile.mkdtemp(),
         per_device_train_batch_size=8,

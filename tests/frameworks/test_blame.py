@@ -66,10 +66,13 @@ def test_the_line_has_the_magnitudes_before_it_and_the_metrics_count_it(log):
     assert log.scrape().one("gpulog_first_nonfinite_step", record="net", field="inf") == log.steps_before + 1
 
 
-@pytest.mark.parametrize("count", [4, 70_000])  # The large outputs within a block are read only when needed.
-def test_a_random_fault_is_found_at_any_size(log, count):
+# The large outputs within a block are read only when needed, and a block of middling size is checked as a whole.
+@pytest.mark.parametrize(
+    ("count", "layers", "suffix"), [(4, False, ".poison"), (70_000, True, ".poison"), (70_000, False, "")]
+)
+def test_a_random_fault_is_found_at_any_size(log, count, layers, suffix):
     generator, model, x = random.Random(count), blocks(6), rows(count)
-    gpulog.torch.watch(model, every=5)
+    gpulog.torch.watch(model, every=6, layers=layers)
     expected = []
     for step in range(2, 22, 2):
         train(model, x)
@@ -77,9 +80,19 @@ def test_a_random_fault_is_found_at_any_size(log, count):
         factor = getattr(model[block].poison, direction + "s").fill_(NAN)
         train(model, x)
         factor.fill_(1)
-        expected.append((step, f"{block}.poison", direction, "NaN"))
+        expected.append((step, f"{block}{suffix}", direction, "NaN"))
     assert log.faults() == expected
     assert [line["step"] for line in log.lines(function="tripwire", level="info")] == list(range(3, 21, 2))
+
+
+def test_a_lasting_fault_gets_no_second_line_from_a_pass_that_looks_closer(log):
+    model, x = blocks(), rows(70_000)
+    gpulog.torch.watch(model, every=4)
+    for step in range(1, 8):
+        model[1].poison.forwards.fill_(NAN if step > 2 else 1)
+        train(model, x)
+    assert log.faults() == [(3, "1", "forward", "NaN")]
+    assert [line["step"] for line in log.lines(record="0.a")] == [1, 5]
 
 
 def test_a_fault_that_keeps_coming_back_does_not_use_up_the_line_of_another(log):

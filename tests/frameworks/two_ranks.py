@@ -74,4 +74,5 @@ for name, way in WAYS.items():
 
 gpulog.log(total=collectives.all_reduce(torch.tensor(2.0 + rank), "sum", mesh))
 Path(f"expected{rank}.json").write_text(json.dumps(expected))
-distributed.destroy_process_group()
+distributed.barrier()
+gpulog._sessions._exit_worker(0)  # One of gloo's threads sometimes aborts an interpreter that shuts down.

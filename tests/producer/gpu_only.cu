@@ -230,7 +230,7 @@ SCENARIO(recapture) {
     if (!options.on("keep")) must(cudaGraphExecDestroy(replay));
     // Small allocations come from one block in turn, so a probe moves on with each that has been made since the last.
     void* probe = nullptr;
-    must(cudaMalloc(&probe, 96 << 10));
+    must(cudaMalloc(&probe, 161 << 10));  // As large as a workspace, or it would fit a gap between them.
     spaces.insert(probe);
     must(cudaFree(probe));
   }

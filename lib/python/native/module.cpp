@@ -10,7 +10,8 @@ struct Instance {
   Watch* watch;
 };
 
-PyObject* guarded(const auto& body) noexcept {
+/// Not noexcept: at exit, Python ends a daemon thread by unwinding it.
+PyObject* guarded(const auto& body) {
   try {
     return body().release();
   } catch (const Raised&) {
@@ -47,6 +48,14 @@ Object as_tuple(const tripwire::Finding& finding) {
                                     before.get()));
 }
 
+PyObject* enter_block(PyObject* self, PyObject* arguments) {
+  return guarded([&] {
+    const Object given = Object::share(arguments);
+    const auto hooks_leaves = reinterpret_cast<Instance*>(self)->watch->enter_block(number(given[0]), number(given[1]));
+    return Object::share(!hooks_leaves ? Py_None : *hooks_leaves ? Py_True : Py_False);
+  });
+}
+
 PyObject* read(PyObject* self, PyObject* /*arguments*/) {
   return guarded([self] {
     Object verdicts = Object::take(PyList_New(0));
@@ -76,7 +85,6 @@ void destroy(PyObject* self) {
   PyObject_Free(self);
 }
 
-constexpr auto kEnterBlock = [](Watch& watch, auto /*given*/) { watch.enter_block(); };
 constexpr auto kLeave = [](Watch& watch, auto given) {
   watch.leave(number(given(0)), static_cast<Role>(number(given(1))), number(given(2)), given(3).get(), given(4).get());
 };
@@ -91,7 +99,7 @@ constexpr auto kTurnTo = [](Watch& watch, auto given) { watch.turn_to(static_cas
 constexpr auto kClose = [](Watch& watch, auto /*given*/) { watch.close(); };
 constexpr auto kLetGo = [](Watch& watch, auto /*given*/) { watch.let_go(); };
 
-PyMethodDef methods[] = {{"enter_block", method<kEnterBlock>, METH_VARARGS, nullptr},
+PyMethodDef methods[] = {{"enter_block", enter_block, METH_VARARGS, nullptr},
                          {"leave", method<kLeave>, METH_VARARGS, nullptr},
                          {"pass_back", method<kPassBack>, METH_VARARGS, nullptr},
                          {"begin_backward", method<kBeginBackward>, METH_VARARGS, nullptr},

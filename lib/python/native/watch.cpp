@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <set>
+#include <unordered_set>
 
 namespace gpulog::python {
 namespace {
@@ -10,6 +11,8 @@ using tripwire::Group;
 using tripwire::Part;
 
 constexpr std::size_t kSmallBytes = 1 << 20;
+constexpr std::size_t kSmallBlockBytes = 256 << 10;
+constexpr std::size_t kLargeBlockBytes = 32 << 20;
 constexpr std::size_t kMostSpareBytes = 64 << 20;
 
 u32 number(const Object& value) { return static_cast<u32>(value.integer()); }
@@ -111,11 +114,21 @@ void Watch::check(Batch& batch, std::size_t earlier, u32 flags, const float* sca
   PyEval_RestoreThread(thread);
 }
 
-void Watch::enter_block() {
-  if (is_closed_ || !reader_.is_real_forward()) return;
+bool Watch::measures(int device, u32 flags) {
+  const Wire& tripwire = wire(device);
+  return tripwire && gpulog_tripwire_measures(tripwire.get(), flags, step_);
+}
+
+/// A hook on each leaf adds a tenth to the host's time. That is lost in the GPU's time for a large block, and in a
+/// graph; and a small model in training is most likely being debugged.
+std::optional<bool> Watch::enter_block(u32 place, u32 flags) {
+  if (is_closed_ || !reader_.is_real_forward()) return std::nullopt;
   Batch& own = batch();
   check(own);
   own.is_in_block = true;
+  const auto [number, bytes, device] = last_calls_.at(place);
+  return number == 0 || bytes >= kLargeBlockBytes || (bytes <= kSmallBlockBytes && (flags & tripwire::kIsEval) == 0) ||
+         measures(device, flags) || reader_.is_capturing(device);
 }
 
 void Watch::leave(u32 place, Role role, u32 flags, PyObject* inputs, PyObject* outputs) {
@@ -128,10 +141,11 @@ void Watch::leave(u32 place, Role role, u32 flags, PyObject* inputs, PyObject* o
     if ((flags & tripwire::kEndsPass) != 0 && !wires_.empty()) turn_to(step_);
     return;
   }
-  last_calls_.at(place) = ++calls_;
   std::vector<Object> given;
   reader_.find(inputs, given, 4);
   const int device = views.front().device;
+  last_calls_.at(place) = {++calls_, views.front().bytes, device};
+  if ((flags & kAtOnce) != 0) check(own);
   make_room(own, device, views.size() + given.size());
   own.flags = flags & tripwire::kIsEval;
   const std::size_t earlier = own.held.size();
@@ -141,19 +155,19 @@ void Watch::leave(u32 place, Role role, u32 flags, PyObject* inputs, PyObject* o
 
   const u32 input_bits = hold_inputs(own, given);
   for (Group group = own.flags != 0 ? Group::kEval : Group::kActivation; View& view : views) {
-    const bool is_lazy = role != Role::kLeaf && group == Group::kNone && view.bytes > kSmallBytes;
+    const bool is_lazy =
+        role != Role::kLeaf && role != Role::kInnerLeaf && group == Group::kNone && view.bytes > kSmallBytes;
     const std::optional<long long> version = own.is_in_block ? reader_.version(view) : std::nullopt;
     if (own.is_in_block && view.bytes > kSmallBytes && !reader_.needs_gradient(view)) own.spare_bytes += view.bytes;
-    own.held.push_back({std::move(view),
-                        {{}, place, input_bits, Part::kOutput, std::exchange(group, Group::kNone), is_lazy},
-                        version});
+    own.held.push_back(
+        {std::move(view),
+         {{}, place, input_bits, Part::kOutput, std::exchange(group, Group::kNone), is_lazy, role == Role::kInnerLeaf},
+         version});
   }
   // Figures are taken at once, before anything can write over the output. A graph would then do so at each replay.
-  const auto measures = [&] {
-    const Wire& tripwire = wire(device);
-    return tripwire && gpulog_tripwire_measures(tripwire.get(), own.flags, step_) && !reader_.is_capturing(device);
-  };
-  if (!own.is_in_block || own.spare_bytes > kMostSpareBytes || measures()) check(own, earlier, flags);
+  if (!own.is_in_block || (flags & kAtOnce) != 0 || own.spare_bytes > kMostSpareBytes ||
+      (measures(device, own.flags) && !reader_.is_capturing(device)))
+    check(own, earlier, flags & ~kAtOnce);
 }
 
 void Watch::pass_back(u32 place, PyObject* received, PyObject* passed) {
@@ -191,7 +205,7 @@ void Watch::begin_backward() {
 
 void Watch::end_backward(PyObject* losses, const Object& scale_on, u32 flags) {
   std::vector<std::pair<u64, Held>> found;
-  std::set<const void*> seen;
+  std::unordered_set<const void*> seen;
   std::set<int> devices;
   for_each_parameter([&](u32 place, u32 module, const Object& parameter) {
     std::optional<View> gradient = reader_.gradient(parameter);
@@ -200,8 +214,8 @@ void Watch::end_backward(PyObject* losses, const Object& scale_on, u32 flags) {
         (!old_gradients_.contains(gradient->data) || old_gradients_.at(gradient->data) != reader_.version(*gradient));
     if (is_new) devices.insert(gradient->device);
     if (is_new && has_gradients_)
-      found.push_back(
-          {last_calls_[module], {std::move(*gradient), {{}, place, 0, Part::kGradient, Group::kGradient, false}, {}}});
+      found.push_back({last_calls_[module].number,
+                       {std::move(*gradient), {{}, place, 0, Part::kGradient, Group::kGradient, false}, {}}});
     std::optional<View> weight = has_weights_ ? reader_.view(parameter) : std::nullopt;
     if (weight && seen.insert(weight->data).second)
       found.push_back({0, {std::move(*weight), {{}, place, 0, Part::kWeight, Group::kWeight, true}, {}}});

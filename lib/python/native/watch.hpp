@@ -12,14 +12,18 @@ namespace gpulog::python {
 
 /// What a module is to its model. A launch costs as much as a small layer, so a block's are checked together at its
 /// end; and since a bad value shows in the block's output, the large ones are read only if that is bad.
-enum class Role : u8 { kLeaf, kParent, kBlock, kRoot };
+enum class Role : u8 { kLeaf, kParent, kBlock, kRoot, kInnerLeaf };
+
+/// Beside tripwire::Flags: the tensors are a compiled graph's, which uses their memory again as it likes.
+inline constexpr u32 kAtOnce = 8;
 
 class Watch {
  public:
   /// `settings` is a gpulog.torch._places.Settings.
   Watch(const Object& torch, const Object& settings);
 
-  void enter_block();
+  /// Returns whether the block's leaves should be hooked for this call, if it is one that counts.
+  std::optional<bool> enter_block(u32 place, u32 flags);
   /// `flags` are tripwire::Flags.
   void leave(u32 place, Role role, u32 flags, PyObject* inputs, PyObject* outputs);
   void pass_back(u32 place, PyObject* received, PyObject* passed);
@@ -64,6 +68,7 @@ class Watch {
   };
 
   const Wire& wire(int device);
+  bool measures(int device, u32 flags);
   Batch& batch() { return batches_[std::this_thread::get_id()]; }
   std::vector<View> views_of(PyObject* value) const;
   void make_room(Batch& batch, int device, std::size_t probes);
@@ -84,7 +89,12 @@ class Watch {
   bool is_closed_ = false;
 
   std::vector<Module> modules_;
-  std::vector<u64> last_calls_;  ///< By place. They give the order of the gradients.
+  struct LastCall {
+    u64 number = 0;  ///< They give the order of the gradients.
+    std::size_t bytes = 0;
+    int device = kCpu;
+  };
+  std::vector<LastCall> last_calls_;  ///< By place.
   u64 calls_ = 0;
   std::map<const void*, std::optional<long long>> old_gradients_;  ///< Their versions, before the backward pass.
   std::map<int, Wire> wires_;

@@ -41,11 +41,13 @@ class FirstBad:
 class Watcher:
     """What `watch` returns. The model stays watched whether or not this is kept."""
 
-    def __init__(self, model: Any, tree: _places.Tree, settings: _places.Settings, activations: bool) -> None:
+    def __init__(
+        self, model: Any, tree: _places.Tree, settings: _places.Settings, activations: bool, layers: bool
+    ) -> None:
         self._names = [place.name.decode() for place in settings.places]
         self._native = _tensors.native().Watch(_tensors, settings)
         self._last: FirstBad | None = None
-        self._hooks = _hooks.Hooks(self._native, tree.modules if activations else [])
+        self._hooks = _hooks.Hooks(self._native, tree.modules if activations else [], layers)
         self._removal = weakref.finalize(model, self._remove)
         self._removal.atexit = False
         _sessions.state.step_listeners.append(self._native.turn_to)
@@ -106,12 +108,14 @@ def watch(
     activations: bool = True,
     gradients: bool = True,
     weights: bool = False,
+    layers: bool = False,
     name: str | None = None,
 ) -> Watcher:
     """Checks each step for NaN and Inf, and writes one error line that says where the first arose.
 
     Figures of each output and gradient are taken every 100 steps, or `every` so many; zero means never. `include` and
-    `exclude` are patterns for the names of modules. Call this before the first call of a compiled model.
+    `exclude` are patterns for the names of modules. `layers` checks each layer within blocks too, even where that
+    costs time. Call this before the first call of a compiled model.
     """
     if not isinstance(model, torch.nn.Module):
         raise TypeError(f"gpulog: watch takes a torch.nn.Module, not a {type(model).__name__}")
@@ -133,4 +137,4 @@ def watch(
         step=_sessions.state.steps,
         session_of=_tensors.session_of,
     )
-    return Watcher(model, tree, settings, activations)
+    return Watcher(model, tree, settings, activations, bool(layers))

@@ -16,7 +16,11 @@ from torch.fx.experimental.symbolic_shapes import statically_known_true
 from gpulog.torch._places import Role, Watched
 from gpulog.torch._tensors import CODES, stay_uncompiled
 
+_AT_ONCE = 8  # As in native/watch.hpp.
 _SMALL = 1 << 16  # Elements. Where layers are this small, a check of each costs microseconds.
+
+# It adds no guard, but older compilers cannot trace it.
+_is_certain = statically_known_true if torch.__version__ >= "2.9" else bool
 
 _checks: weakref.WeakSet[Check] = weakref.WeakSet()
 _by_address: weakref.WeakValueDictionary[int, Check] = weakref.WeakValueDictionary()
@@ -27,7 +31,7 @@ _orders: dict[str, Any] = {}
 def _run(outputs: Any, inputs: Any, tag: Any, _order: Any, flags: int) -> None:
     check = _by_address.get(tag.data_ptr())
     if check is not None:
-        check.native.leave(check.place, check.role, flags, inputs, outputs)
+        check.native.leave(check.place, check.role, flags | _AT_ONCE, inputs, outputs)
 
 
 _library = torch.library.Library("gpulog", "FRAGMENT")
@@ -68,40 +72,48 @@ def _floats_in(value: Any, depth: int = 3) -> list[Any]:
     if isinstance(value, torch.Tensor):
         value = value.to_local() if hasattr(value, "to_local") else value
         is_plain = type(value) in (torch.Tensor, torch.nn.Parameter) and value.layout == torch.strided
-        return [value.detach()] if is_plain and value.dtype in CODES and value.device.type in ("cpu", "cuda") else []
+        return [value] if is_plain and value.dtype in CODES and value.device.type in ("cpu", "cuda") else []
     items = value.values() if isinstance(value, dict) else value if isinstance(value, (tuple, list)) else ()
     return [tensor for item in items for tensor in _floats_in(item, depth - 1)] if depth else []
 
 
+def _greatest(tensor: Any) -> Any:
+    """Stands for a table of positions or a mask. Were that stored for the check, Inductor would lay it out as it liked,
+    and what is computed from it likewise; and within a checkpoint it hands that to attention kernels that refuse it."""
+    return (
+        tensor.float().amax() if not tensor.is_complex() and _is_certain(tensor.numel() > 0) else tensor.new_zeros(())
+    )
+
+
 def _is_stored(watched: Watched) -> bool:
-    """Whether a compiler is likely to write the module's output to memory, and nothing else checks it."""
-    module = watched.module
-    if watched.role == Role.LEAF:
-        return any(
-            each is not None and (torch.nn.parameter.is_lazy(each) or each.dim() > 1)
-            for each in module._parameters.values()
-        )
-    return type(module) is not torch.nn.Sequential or watched.role in (Role.BLOCK, Role.ROOT) or watched.is_in_block
+    """Whether a compiler is likely to write the module's output to memory. Of leaves, that goes for matrix products."""
+    parameters = [each for each in watched.module._parameters.values() if each is not None]
+    is_leaf = watched.role in (Role.LEAF, Role.INNER_LEAF)
+    return not is_leaf or any(torch.nn.parameter.is_lazy(each) or each.dim() > 1 for each in parameters)
 
 
 class Check:
-    def __init__(self, native: Any, watched: Watched) -> None:
+    def __init__(self, native: Any, watched: Watched, layers: bool) -> None:
         self.native, self.place = native, watched.place
         self.role = int(Role.PARENT if watched.role == Role.BLOCK else watched.role)
-        self.is_wanted = _is_stored(watched)
-        self.only_if_small = watched.role == Role.LEAF and watched.is_in_block
+        self.is_wanted = layers or _is_stored(watched)
+        self.only_if_small = watched.role == Role.INNER_LEAF and not layers
+        self.has_no_parameters = next(watched.module.parameters(), None) is None
         self.tags: dict[str, Any] = {}
         if self.is_wanted:
             _checks.add(self)
 
     def trace(self, flags: int, inputs: Any, output: Any) -> None:
         outputs = _floats_in(output) if self.is_wanted else []
-        if not outputs:
+        if not outputs or (
+            self.has_no_parameters and torch.is_grad_enabled() and not outputs[0].requires_grad
+        ):  # See _greatest.
             return
-        if self.only_if_small and not (torch.is_grad_enabled() and statically_known_true(outputs[0].numel() <= _SMALL)):
+        if self.only_if_small and not (torch.is_grad_enabled() and _is_certain(outputs[0].numel() <= _SMALL)):
             return
-        device = str(outputs[0].device)
-        if _prepare(device) and device in self.tags:
-            given = [tensor for tensor in _floats_in(inputs, 4) if tensor.device == outputs[0].device]
-            own = [tensor for tensor in outputs if tensor.device == outputs[0].device]
-            torch.ops.gpulog.check(own, given, self.tags[device], _orders[device], flags)
+        device = outputs[0].device
+        if _prepare(str(device)) and str(device) in self.tags:
+            own = [each.detach() for each in outputs if each.device == device]
+            given = [each for each in _floats_in(inputs, 4) if each.device == device]
+            given = [each.detach() if i == 0 or each.requires_grad else _greatest(each) for i, each in enumerate(given)]
+            torch.ops.gpulog.check(own, given, self.tags[str(device)], _orders[str(device)], flags)

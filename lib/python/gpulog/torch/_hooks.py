@@ -20,32 +20,45 @@ _ENDS_PASS, _IS_EVAL = 1, 2  # As tripwire::Flags.
 _keys: set[int] = set()
 
 
+@stay_uncompiled
+def _flags(module: Any, without_gradient: int) -> int:
+    return 0 if is_grad_enabled() else without_gradient | (0 if module.training else _IS_EVAL)
+
+
 class Probe:
     """The hooks of one module."""
 
-    def __init__(self, native: Any, watched: Watched) -> None:
+    def __init__(self, native: Any, watched: Watched, key: int, layers: bool) -> None:
         module = watched.module
-        self.native, self.place, self.role = native, watched.place, int(watched.role)
+        self.native, self.place, self.role, self.key = native, watched.place, int(watched.role), key
         self.without_gradient = _ENDS_PASS if watched.role == Role.ROOT else 0
         # Parameters' gradients cannot tell of a fault in a module that has none. PyTorch's own hardly ever have one.
-        is_bare = watched.role == Role.LEAF and not module._parameters
+        is_bare = watched.role in (Role.LEAF, Role.INNER_LEAF) and not module._parameters
         self.follows_backward = is_bare and not type(module).__module__.startswith("torch.")
-        self.compiled = _compiled.Check(native, watched)
+        self.compiled = _compiled.Check(native, watched, layers)
+        self.leaves: list[tuple[weakref.ref[Any], Any]] = []  # A block's, with their hooks, if those come and go.
+        self.has_hooked_leaves = True
 
     @stay_uncompiled
-    def enter(self, _module: Any, _arguments: Any) -> None:
-        if not is_dynamo_compiling():
-            self.native.enter_block()
+    def enter(self, module: Any, _arguments: Any) -> None:
+        if is_dynamo_compiling():
+            return
+        wanted = self.native.enter_block(self.place, _flags(module, 0))
+        # A compiled graph would be made again if the hooks changed.
+        if wanted is not None and wanted != self.has_hooked_leaves and not self.compiled.tags:
+            self.has_hooked_leaves = wanted
+            for reference, hook in self.leaves:
+                if (table := reference()) is not None:
+                    table.update({self.key: hook}) if wanted else table.pop(self.key, None)
 
     @stay_uncompiled
     def leave(self, module: Any, arguments: Any, keywords: Any, output: Any) -> None:
-        has_gradient = is_grad_enabled()
-        flags = 0 if has_gradient else self.without_gradient | (0 if module.training else _IS_EVAL)
+        flags = _flags(module, self.without_gradient)
         if is_dynamo_compiling():
             self.compiled.trace(flags, (arguments, keywords), output)
             return
         self.native.leave(self.place, self.role, flags, (arguments, keywords), output)
-        if self.follows_backward and has_gradient:
+        if self.follows_backward and is_grad_enabled():
             _backward.check_what_is_passed_back(self.native, self.place, arguments, output)
 
 
@@ -62,16 +75,20 @@ def _values(table: weakref.ref[Any]) -> list[Any]:
 
 
 class Hooks:
-    def __init__(self, native: Any, modules: list[Watched]) -> None:
+    def __init__(self, native: Any, modules: list[Watched], layers: bool) -> None:
         # One key for all, or torch.compile would take equal blocks for different ones.
         self._key = torch.utils.hooks.RemovableHandle(OrderedDict()).id
         self._tables: list[weakref.ref[Any]] = []
         _keys.add(self._key)
+        leaves: list[tuple[weakref.ref[Any], Any]] = []
         for watched in modules:
-            module, probe = watched.module, Probe(native, watched)
+            module, probe = watched.module, Probe(native, watched, self._key, layers)
             self._add(module._forward_hooks, probe.leave)
             self._add(module._forward_hooks_with_kwargs, True)
+            if watched.role == Role.INNER_LEAF and not layers:
+                leaves.append((weakref.ref(module._forward_hooks), probe.leave))
             if watched.role == Role.BLOCK:
+                leaves = probe.leaves
                 self._add(module._forward_pre_hooks, probe.enter)
                 self._add(module._forward_hooks_always_called, True)  # An exception must not leave tensors held.
 
@@ -84,7 +101,9 @@ class Hooks:
         self._tables.append(reference)
 
     def remove(self) -> None:
-        for table in filter(None, (reference() for reference in self._tables)):
+        for reference in self._tables:
+            if (table := reference()) is None:
+                continue
             table.pop(self._key, None)
             if not _keys.intersection(table):
                 vars(table).clear()

@@ -25,6 +25,7 @@ class Role(enum.IntEnum):  # As in native/watch.hpp.
     PARENT = 1
     BLOCK = 2
     ROOT = 3
+    INNER_LEAF = 4
 
 
 class Place(NamedTuple):
@@ -38,7 +39,6 @@ class Watched(NamedTuple):
     module: Any
     place: int
     role: Role
-    is_in_block: bool
 
 
 class Settings(NamedTuple):
@@ -124,8 +124,17 @@ class Tree:
         included, excluded = self._include.match(path) or included, self._exclude.match(path) or excluded
         is_watched = included and not excluded
         is_wrapped = bool(self.modules) and self.modules[-1].place == place  # Its wrapper's output is its own.
-        if is_watched and not is_wrapped and _is_called(module) and not isinstance(module, torch.jit.ScriptModule):
-            self.modules.append(Watched(module, place, role, in_block))
+        passes_on = (
+            type(module) is torch.nn.Sequential and role == Role.PARENT and not in_block
+        )  # Its last child's output.
+        if (
+            is_watched
+            and not is_wrapped
+            and not passes_on
+            and _is_called(module)
+            and not isinstance(module, torch.jit.ScriptModule)
+        ):
+            self.modules.append(Watched(module, place, role))
         dot = f"{path}." if path else ""
 
         own = module._parameters if isinstance(module._parameters, dict) else dict(module._parameters.items())
@@ -137,11 +146,12 @@ class Tree:
             self.parameters.append((place, own, places))
 
         in_block = in_block or (role == Role.BLOCK and is_watched)
+        leaf = Role.INNER_LEAF if in_block else Role.LEAF
         for name, child in _children(module):
             if id(child) not in self._seen:
                 self._seen.add(id(child))
                 is_block = not in_block and _is_block(child, module)
-                its_role = Role.BLOCK if is_block else Role.PARENT if _children(child) else Role.LEAF
+                its_role = Role.BLOCK if is_block else Role.PARENT if _children(child) else leaf
                 its_path = path if name in _WRAPPERS else dot + name
                 its_place = place if name in _WRAPPERS else self._add(its_path, place)
                 self._walk(child, its_path, its_place, its_role, in_block, included, excluded)

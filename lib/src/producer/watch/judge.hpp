@@ -14,12 +14,12 @@ GPULOG_INLINE bool is_tripped_by(const Probe& probe, const Extremes& extremes, c
 
 class Judge {
  public:
-  GPULOG_INLINE Judge(const TripwireLaunch& launch, TripwireState& state)
-      : launch_{launch}, state_{state}, pass_{state.pass}, step_{load(launch.handle.step)} {}
+  GPULOG_INLINE Judge(const TripwireLaunch& launch, TripwireState& state, u64 step)
+      : launch_{launch}, state_{state}, pass_{state.pass}, step_{step} {}
 
   GPULOG_INLINE void judge(const Readings& readings) {
     if (launch_.count != 0) {
-      state_.schedule.open((launch_.flags & tripwire::kIsEval) != 0, step_, launch_.every);
+      launch_.open(state_.schedule, step_);
       if (state_.step != step_) store(&launch_.board->verdict.last_step, state_.step = step_);
     }
     u32 first_bad = kMaxProbes;
@@ -27,8 +27,9 @@ class Judge {
     GPULOG_NO_UNROLL
     for (u32 index = 0; index < launch_.count; ++index) {
       const Probe& probe = launch_.probes[index];
+      if (probe.part == Part::kInput) continue;
       if (readings.is_measured[index]) add_figures(probe, readings.figures[index]);
-      if (probe.part == Part::kOutput && !pass_.has_fault) ++pass_.outputs;
+      if (probe.part == Part::kOutput && !probe.is_occasional && !pass_.has_fault) ++pass_.outputs;
       if (!readings.is_read[index] || !note(probe, readings.extremes[index])) continue;
       finding = blame_probe(launch_, readings, index, pass_);
       if (probe.part != Part::kPassedBack) {
@@ -55,7 +56,7 @@ class Judge {
 
   /// Returns whether the probe is to be blamed.
   GPULOG_INLINE bool note(const Probe& probe, const Extremes& extremes) {
-    if (probe.part == Part::kInput || probe.part == Part::kWeight) return false;
+    if (probe.part == Part::kWeight) return false;
     if (probe.part == Part::kPassedBack) return is_tripped_by(probe, extremes, pass_);
     if (probe.part == Part::kGradient) {
       launch_.marks[probe.place].order = state_.earlier_gradients + ++pass_.gradients;
@@ -103,8 +104,8 @@ class Judge {
   GPULOG_INLINE void report(Finding& finding) {
     TripwireState::Episode& episode = state_.episode;
     const bool backward = is_backward(finding.part);
-    const bool follows =
-        episode.is_on && (backward || finding.module == episode.module || pass_.outputs <= episode.position);
+    const bool follows = episode.is_on && (backward || pass_.outputs <= episode.position ||
+                                           contains(launch_.places, finding.module, episode.module));
     episode = {episode.passes + 1, finding.module, pass_.outputs, true, backward, episode.was_told};
     pass_.has_fault = true;
     if (follows) return;

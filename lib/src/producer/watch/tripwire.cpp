@@ -69,8 +69,9 @@ class Tripwire {
     launch.scale = check.scale;
     std::unique_lock lock{mutex_};
     for (const Probe& probe : std::span{check.probes, std::min(check.count, kMostProbes)}) {
-      launch.probes[launch.count++] = {simplified(probe.tensor),      probe.place, probe.inputs,
-                                       slot_of(probe, launch.handle), probe.part,  probe.is_lazy};
+      launch.probes[launch.count++] = {
+          simplified(probe.tensor), probe.place, probe.inputs, slot_of(probe, launch.handle), probe.part, probe.is_lazy,
+          probe.is_occasional};
     }
     if (check.count != 0) expected_.open((check.flags & kIsEval) != 0, check.step, launch.every);
     if ((check.flags & kEndsPass) != 0) expected_.is_open = false;
@@ -153,7 +154,8 @@ class Tripwire {
   static void check_on_host(const detail::TripwireLaunch& launch) {
     detail::TripwireState& state = launch.memory->state;
     detail::Schedule schedule = state.schedule;
-    launch.open(schedule);
+    const u64 step = detail::load(launch.handle.step);
+    launch.open(schedule, step);
     detail::Readings readings{};
     bool is_tripped = false;
     for (u32 i = 0; i < launch.count; ++i) {
@@ -167,7 +169,7 @@ class Tripwire {
     for (u32 i = 0; is_tripped && i < launch.count; ++i) {
       if (!std::exchange(readings.is_read[i], true)) readings.extremes[i] = extremes_on_host(launch.probes[i].tensor);
     }
-    detail::Judge{launch, state}.judge(readings);
+    detail::Judge{launch, state, step}.judge(readings);
   }
 
   void check_on_gpu(detail::TripwireLaunch& launch, cuda::Stream stream) const {

@@ -71,7 +71,8 @@ struct Probe {
   u32 inputs;  ///< A bit for each other probe of the same check that went into it.
   Part part;
   Group group;
-  bool is_lazy;  ///< Read only when figures are due, or once another probe of its check is bad.
+  bool is_lazy;        ///< Read only when figures are due, or once another probe of its check is bad.
+  bool is_occasional;  ///< Some passes leave it out.
 };
 
 struct Check {

@@ -35,6 +35,10 @@ __device__ inline void find_extremes(const Tensor& tensor, u32 block, u32 blocks
   __syncthreads();
 }
 
+__device__ __noinline__ inline void measure_floats(const Tensor& tensor, float scale, WatchSpace& space) {
+  measure_share<true>(tensor, scale, space);
+}
+
 __device__ __forceinline__ void read_share(const TripwireLaunch& launch) {
   __shared__ Extremes extremes;
   // A lane asks each probe, since a loop would wait for one miss of the constant cache after another.
@@ -44,53 +48,82 @@ __device__ __forceinline__ void read_share(const TripwireLaunch& launch) {
   const u32 own = first_of(owners);
   const Probe& probe = launch.probes[own];
   if (threadIdx.x == 0) extremes = {};
-  Schedule schedule = launch.memory->state.schedule;
-  launch.open(schedule);
-  const bool measures = __syncthreads_and(probe.is_measured(schedule)) != 0;
-  if (measures) {
-    measure_share<true>(probe.tensor, launch.scale_of(probe), *launch.space);
-  } else if (threadIdx.x == 0) {
-    launch.space->partials[blockIdx.x] = {};
+  __syncthreads();
+  const auto measures = [&] {
+    Schedule schedule = launch.memory->state.schedule;
+    launch.open(schedule, load(launch.handle.step));
+    return __syncthreads_and(probe.is_measured(schedule)) != 0;
+  };
+  if (probe.slot != kNoSlot && measures()) {
+    measure_floats(probe.tensor, launch.scale_of(probe), *launch.space);
+  } else {
+    if (threadIdx.x == 0) launch.space->partials[blockIdx.x] = {};
+    if (probe.is_lazy) return;
   }
-  if (!measures && probe.is_lazy) return;
   find_extremes(probe.tensor, blockIdx.x - probe.tensor.first_block, probe.tensor.blocks, extremes);
   if (threadIdx.x != 0) return;
   raise_to(&launch.space->extremes[own].positive, extremes.positive);
   raise_to(&launch.space->extremes[own].negative, extremes.negative);
 }
 
-/// Apart, so that its registers and its stack are not those of the loops that read.
-__device__ __noinline__ inline void judge(const TripwireLaunch& launch, TripwireState& state,
-                                          const Readings& readings) {
-  Judge{launch, state}.judge(readings);
+/// A function that is not inlined finds a kernel's parameters in global memory, where threads fetch them side by side.
+__device__ __noinline__ inline void copy_to_shared(const TripwireLaunch& launch, uint4* copy) {
+  static_assert(sizeof launch <= kWatchThreads * sizeof(uint4));
+  if (threadIdx.x < sizeof launch / sizeof(uint4))
+    copy[threadIdx.x] = reinterpret_cast<const uint4*>(&launch)[threadIdx.x];
 }
 
-__device__ __forceinline__ void trip(const TripwireLaunch& launch) {
-  read_share(launch);
-  if (!is_last_block(*launch.space)) return;
+__device__ __noinline__ inline void judge(const TripwireLaunch& launch, TripwireState& state, const Readings& readings,
+                                          u64 step) {
+  Judge{launch, state, step}.judge(readings);
+}
+
+/// For the first bad value of a pass, one block reads what the others had left out.
+__device__ __noinline__ inline void read_the_rest(const TripwireLaunch& launch, Readings& readings) {
+  for (u32 each = 0; each < launch.count; ++each) {
+    if (!readings.is_read[each]) find_extremes(launch.probes[each].tensor, 0, 1, readings.extremes[each]);
+  }
+  __syncthreads();
+  if (threadIdx.x < launch.count) readings.is_read[threadIdx.x] = true;
+  __syncthreads();
+}
+
+__device__ __forceinline__ void trip(const TripwireLaunch& given) {
+  read_share(given);
+  if (!is_last_block(*given.space)) return;
 
   constexpr u32 kWords = sizeof(TripwireState) / sizeof(u64);
   static_assert(kWords <= kWatchThreads);
+  __shared__ alignas(TripwireLaunch) uint4 launch_words[sizeof given / sizeof(uint4)];
   __shared__ u64 state_words[kWords];
   __shared__ alignas(Readings) char memory[sizeof(Readings)];
+  const auto& launch = *reinterpret_cast<const TripwireLaunch*>(launch_words);
   auto& state = *reinterpret_cast<TripwireState*>(state_words);
   auto& readings = *reinterpret_cast<Readings*>(memory);
-  auto* kept_words = reinterpret_cast<u64*>(&launch.memory->state);
+  auto* kept_words = reinterpret_cast<u64*>(&given.memory->state);
   const u32 index = threadIdx.x;
+  // Each warp has a part, so that they wait for memory side by side.
+  __shared__ u64 step;
+  if (index < given.count) {
+    readings.extremes[index] = given.space->extremes[index];
+    given.space->extremes[index] = {};
+  } else if (index == 32) {
+    step = load(given.handle.step);
+  } else if (index == kWatchThreads - 1) {  // Checks on other streams share the state.
+    while (exchange(&given.memory->lock, 1) != 0) pause(100);
+    fence();
+  }
+  if (index * sizeof(uint4) < sizeof given - (kMaxProbes - given.count) * sizeof(Probe))
+    copy_to_shared(given, launch_words);
+  __syncthreads();
+  if (index < kWords) state_words[index] = load(kept_words + index);
   if (index < launch.count) {
-    readings.extremes[index] = launch.space->extremes[index];
-    launch.space->extremes[index] = {};
     readings.is_read[index] = !launch.probes[index].is_lazy;
     readings.is_measured[index] = false;
   }
-  if (index == kWatchThreads - 1) {  // Checks on other streams share the state.
-    while (exchange(&launch.memory->lock, 1) != 0) pause(100);
-    fence();
-  }
   __syncthreads();
-  if (index < kWords) state_words[index] = load(kept_words + index);
-  Schedule schedule = launch.memory->state.schedule;
-  launch.open(schedule);
+  Schedule schedule = state.schedule;
+  launch.open(schedule, step);
 
   const bool measures = schedule.measures_outputs || schedule.measures_gradients;
   for (u32 each = threadIdx.x / 32; measures && each < launch.count; each += kWatchThreads / 32) {
@@ -102,17 +135,10 @@ __device__ __forceinline__ void trip(const TripwireLaunch& launch) {
     readings.figures[each] = whole;
     readings.is_read[each] = readings.is_measured[each] = true;
   }
-  __syncthreads();
   if (__syncthreads_or(index < launch.count &&
-                       is_tripped_by(launch.probes[index], readings.extremes[index], state.pass)) != 0) {
-    for (u32 each = 0; each < launch.count; ++each) {
-      if (!readings.is_read[each]) find_extremes(launch.probes[each].tensor, 0, 1, readings.extremes[each]);
-    }
-    __syncthreads();
-    if (index < launch.count) readings.is_read[index] = true;
-    __syncthreads();
-  }
-  if (index == 0) judge(launch, state, readings);
+                       is_tripped_by(launch.probes[index], readings.extremes[index], state.pass)) != 0)
+    read_the_rest(launch, readings);
+  if (index == 0) judge(launch, state, readings, step);
   __syncthreads();
   if (index < kWords) kept_words[index] = state_words[index];
   __syncthreads();

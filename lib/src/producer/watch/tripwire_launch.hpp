@@ -21,6 +21,7 @@ struct Probe {
   u16 slot;  ///< Where its figures add up.
   Part part;
   bool is_lazy;
+  bool is_occasional;
 
   [[nodiscard]] GPULOG_INLINE bool is_measured(const Schedule& schedule) const {
     return slot != kNoSlot && (part == Part::kOutput ? schedule.measures_outputs : schedule.measures_gradients);
@@ -38,7 +39,7 @@ struct Tally {
 /// It starts as zeros.
 struct TripwireState {
   struct Pass {
-    u32 outputs;  ///< So far.
+    u32 outputs;  ///< So far, of those that every pass has.
     u32 masked;   ///< One more than the last place whose output had -Inf.
     u32 gradients;
     u32 slots;
@@ -121,8 +122,8 @@ struct TripwireLaunch {
   bool limits_lines;
   Probe probes[kMaxProbes];
 
-  GPULOG_INLINE void open(Schedule& schedule) const {
-    schedule.open((flags & tripwire::kIsEval) != 0, load(handle.step), every);
+  GPULOG_INLINE void open(Schedule& schedule, u64 step) const {
+    schedule.open((flags & tripwire::kIsEval) != 0, step, every);
   }
   [[nodiscard]] GPULOG_INLINE float scale_of(const Probe& probe) const {
     return scale != nullptr && probe.part == Part::kGradient ? *scale : 1;
