@@ -69,5 +69,14 @@ foreach(suite integration gpu system package)
   set_tests_properties(${suite} PROPERTIES TIMEOUT 1800
     ENVIRONMENT "GPULOG_BUILD=${CMAKE_BINARY_DIR};PYTHONDONTWRITEBYTECODE=1")
 endforeach()
-set_tests_properties(gpu PROPERTIES SKIP_REGULAR_EXPRESSION "\n[0-9]+ skipped in ")
-set_tests_properties(gpu system package PROPERTIES LABELS system)
+# scripts/test makes this Python where it can.
+set(frameworks_python ${PROJECT_SOURCE_DIR}/build-frameworks/bin/python)
+if(NOT EXISTS ${frameworks_python})
+  set(frameworks_python ${GPULOG_TEST_PYTHON})
+endif()
+add_test(NAME frameworks WORKING_DIRECTORY ${PROJECT_SOURCE_DIR}
+  COMMAND ${frameworks_python} -m pytest -q -n 2 --disable-warnings tests/frameworks)
+set_tests_properties(frameworks PROPERTIES TIMEOUT 1800
+  ENVIRONMENT "GPULOG_BUILD=${CMAKE_BINARY_DIR};PYTHONDONTWRITEBYTECODE=1;OMP_NUM_THREADS=1")
+set_tests_properties(gpu frameworks PROPERTIES SKIP_REGULAR_EXPRESSION "\n[0-9]+ skipped in ")
+set_tests_properties(frameworks gpu system package PROPERTIES LABELS system)

@@ -152,11 +152,11 @@ def next_turn(worker):
 
 
 def volume(log, step_seconds):
-    """MB of lines in an hour, from this run's lines: figures come every 100 steps, and at most 30 a second."""
+    """MB of lines in an hour, from this run's lines: figures come every 100 steps, and at most 25 a second."""
     lines = [(len(text), json.loads(text)) for text in log.read_bytes().splitlines(keepends=True)]
     figures = [size for size, line in lines if "l2" in line.get("fields", {}) and line.get("step") == 101]
     losses = [size for size, line in lines if "loss" in line.get("fields", {})]
-    per_second = min(len(figures) / 100 / step_seconds, 30) * statistics.mean(figures) + losses[-2] / step_seconds
+    per_second = min(len(figures) / 100 / step_seconds, 25) * statistics.mean(figures) + losses[-2] / step_seconds
     return per_second * 3600 / 1e6
 
 

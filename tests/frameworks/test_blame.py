@@ -53,6 +53,18 @@ def test_a_fault_in_a_llama_gets_one_line_whatever_follows(log, direction, value
     assert [line["step"] for line in log.lines(kernel="tripwire") if line["fields"]["nan"]][-3:] == [4, 5, 6]
 
 
+@pytest.mark.parametrize(
+    ("part", "blamed"), [("mlp.down_proj", "model.layers.1.mlp"), ("post_attention_layernorm", "model.layers.1")]
+)
+def test_a_larger_compiled_model_names_the_block_around_the_fault(log, part, blamed):
+    model = llama(2)
+    model.model.layers[1].get_submodule(part).weight.data[0] = NAN
+    gpulog.torch.watch(model)
+    gpulog.step()
+    torch.compile(model, backend=BACKEND, fullgraph=True)(input_ids=tokens(300))
+    assert log.faults() == [(1, blamed, "forward", "NaN")]
+
+
 def test_the_line_has_the_magnitudes_before_it_and_the_metrics_count_it(log):
     model, x = blocks(), rows()
     gpulog.torch.watch(model, name="net")

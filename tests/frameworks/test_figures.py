@@ -118,7 +118,7 @@ def test_a_mixture_of_experts_is_checked_whole_and_has_few_series(log):
             return sum(expert(x) for expert in self.experts) / 400
 
     model, x = nn.Sequential(Mixture(), Mixture(), Mixture()), rows(2, 2)
-    gpulog.torch.watch(model)
+    gpulog.torch.watch(model, include="*.experts.*")
     train(model, x)
     gradients = torch.cat([each.grad.flatten() for each in model[1].parameters()])
     assert log.figures("gradient")["1.experts"] == figures_of(gradients)

@@ -1,4 +1,4 @@
-"""A training run whose learning rate grows until it diverges. gpulog names the layer and the step of the first NaN.
+"""A training run whose learning rate grows until it diverges. gpulog says where and when that began.
 
 gpulog run --log-file diverge.jsonl -- python diverge.py
 """

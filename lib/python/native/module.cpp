@@ -51,8 +51,8 @@ Object as_tuple(const tripwire::Finding& finding) {
 PyObject* enter_block(PyObject* self, PyObject* arguments) {
   return guarded([&] {
     const Object given = Object::share(arguments);
-    const auto hooks_leaves = reinterpret_cast<Instance*>(self)->watch->enter_block(number(given[0]), number(given[1]));
-    return Object::share(!hooks_leaves ? Py_None : *hooks_leaves ? Py_True : Py_False);
+    const auto depth = reinterpret_cast<Instance*>(self)->watch->enter_block(number(given[0]), number(given[1]));
+    return depth ? Object::take(PyLong_FromLong(static_cast<long>(*depth))) : Object::share(Py_None);
   });
 }
 

@@ -120,15 +120,18 @@ bool Watch::measures(int device, u32 flags) {
 }
 
 /// A hook on each leaf adds a tenth to the host's time. That is lost in the GPU's time for a large block, and in a
-/// graph; and a small model in training is most likely being debugged.
-std::optional<bool> Watch::enter_block(u32 place, u32 flags) {
+/// graph; and a small model in training is most likely being debugged. Generation is bound by the host most of all.
+std::optional<Depth> Watch::enter_block(u32 place, u32 flags) {
   if (is_closed_ || !reader_.is_real_forward()) return std::nullopt;
   Batch& own = batch();
   check(own);
   own.is_in_block = true;
   const auto [number, bytes, device] = last_calls_.at(place);
-  return number == 0 || bytes >= kLargeBlockBytes || (bytes <= kSmallBlockBytes && (flags & tripwire::kIsEval) == 0) ||
-         measures(device, flags) || reader_.is_capturing(device);
+  const bool is_eval = (flags & tripwire::kIsEval) != 0;
+  if (number == 0 || bytes >= kLargeBlockBytes || (bytes <= kSmallBlockBytes && !is_eval) || measures(device, flags) ||
+      reader_.is_capturing(device))
+    return Depth::kLeaves;
+  return is_eval ? Depth::kNone : Depth::kParents;
 }
 
 void Watch::leave(u32 place, Role role, u32 flags, PyObject* inputs, PyObject* outputs) {
@@ -159,10 +162,15 @@ void Watch::leave(u32 place, Role role, u32 flags, PyObject* inputs, PyObject* o
         role != Role::kLeaf && role != Role::kInnerLeaf && group == Group::kNone && view.bytes > kSmallBytes;
     const std::optional<long long> version = own.is_in_block ? reader_.version(view) : std::nullopt;
     if (own.is_in_block && view.bytes > kSmallBytes && !reader_.needs_gradient(view)) own.spare_bytes += view.bytes;
-    own.held.push_back(
-        {std::move(view),
-         {{}, place, input_bits, Part::kOutput, std::exchange(group, Group::kNone), is_lazy, role == Role::kInnerLeaf},
-         version});
+    own.held.push_back({std::move(view),
+                        {{},
+                         place,
+                         input_bits,
+                         Part::kOutput,
+                         std::exchange(group, Group::kNone),
+                         is_lazy,
+                         role >= Role::kInnerParent},
+                        version});
   }
   // Figures are taken at once, before anything can write over the output. A graph would then do so at each replay.
   if (!own.is_in_block || (flags & kAtOnce) != 0 || own.spare_bytes > kMostSpareBytes ||

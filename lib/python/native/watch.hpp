@@ -12,7 +12,10 @@ namespace gpulog::python {
 
 /// What a module is to its model. A launch costs as much as a small layer, so a block's are checked together at its
 /// end; and since a bad value shows in the block's output, the large ones are read only if that is bad.
-enum class Role : u8 { kLeaf, kParent, kBlock, kRoot, kInnerLeaf };
+enum class Role : u8 { kLeaf, kParent, kBlock, kRoot, kInnerParent, kInnerLeaf };
+
+/// Which of the modules within a block have their hooks.
+enum class Depth : u8 { kNone, kParents, kLeaves };
 
 /// Beside tripwire::Flags: the tensors are a compiled graph's, which uses their memory again as it likes.
 inline constexpr u32 kAtOnce = 8;
@@ -22,8 +25,8 @@ class Watch {
   /// `settings` is a gpulog.torch._places.Settings.
   Watch(const Object& torch, const Object& settings);
 
-  /// Returns whether the block's leaves should be hooked for this call, if it is one that counts.
-  std::optional<bool> enter_block(u32 place, u32 flags);
+  /// Returns the hooks that this call should have, if it is one that counts.
+  std::optional<Depth> enter_block(u32 place, u32 flags);
   /// `flags` are tripwire::Flags.
   void leave(u32 place, Role role, u32 flags, PyObject* inputs, PyObject* outputs);
   void pass_back(u32 place, PyObject* received, PyObject* passed);

@@ -28,15 +28,15 @@ _orders: dict[str, Any] = {}
 
 
 @stay_uncompiled
-def _run(outputs: Any, inputs: Any, tag: Any, _order: Any, flags: int) -> None:
+def _run(output: Any, inputs: Any, tag: Any, _order: Any, flags: int) -> None:
     check = _by_address.get(tag.data_ptr())
     if check is not None:
-        check.native.leave(check.place, check.role, flags | _AT_ONCE, inputs, outputs)
+        check.native.leave(check.place, check.role, flags | _AT_ONCE, inputs, output)
 
 
 _library = torch.library.Library("gpulog", "FRAGMENT")
 _library.define(
-    "check(Tensor[] outputs, Tensor[] inputs, Tensor tag, Tensor(a!) order, int flags) -> ()",
+    "check(Tensor output, Tensor[] inputs, Tensor tag, Tensor(a!) order, int flags) -> ()",
     tags=(torch.Tag.flexible_layout,),
 )
 _library.impl("check", _run, "CompositeExplicitAutograd")
@@ -77,27 +77,40 @@ def _floats_in(value: Any, depth: int = 3) -> list[Any]:
     return [tensor for item in items for tensor in _floats_in(item, depth - 1)] if depth else []
 
 
-def _greatest(tensor: Any) -> Any:
-    """Stands for a table of positions or a mask. Were that stored for the check, Inductor would lay it out as it liked,
-    and what is computed from it likewise; and within a checkpoint it hands that to attention kernels that refuse it."""
-    return (
-        tensor.float().amax() if not tensor.is_complex() and _is_certain(tensor.numel() > 0) else tensor.new_zeros(())
-    )
+def is_small(tensor: Any) -> bool:
+    return bool(torch.is_grad_enabled() and _is_certain(tensor.numel() <= _SMALL))
 
 
-def _is_stored(watched: Watched) -> bool:
+def _stand_in(tensor: Any, is_first: bool) -> Any:
+    """For an input: the greatest value of each row, which the compiler works out as it makes the row.
+
+    Were the input itself stored for the check, it would be kept for the backward pass too. And Inductor would lay a
+    table of positions out as it liked, and within a checkpoint hand that layout to attention kernels that refuse it.
+    An image is stored anyway.
+    """
+    if tensor.dim() == 0 or (is_first and tensor.dim() > 3) or tensor.is_complex() or tensor.element_size() == 1:
+        return tensor
+    return tensor.amax(-1) if _is_certain(tensor.shape[-1] > 0) else tensor
+
+
+def _is_stored(module: Any) -> bool:
     """Whether a compiler is likely to write the module's output to memory. Of leaves, that goes for matrix products."""
-    parameters = [each for each in watched.module._parameters.values() if each is not None]
-    is_leaf = watched.role in (Role.LEAF, Role.INNER_LEAF)
-    return not is_leaf or any(torch.nn.parameter.is_lazy(each) or each.dim() > 1 for each in parameters)
+    if type(module) is torch.nn.Sequential and len(module):
+        return _is_stored(module[-1])
+    parameters = [each for each in module._parameters.values() if each is not None]
+    return bool(module._modules) or any(torch.nn.parameter.is_lazy(each) or each.dim() > 1 for each in parameters)
 
 
 class Check:
     def __init__(self, native: Any, watched: Watched, layers: bool) -> None:
         self.native, self.place = native, watched.place
         self.role = int(Role.PARENT if watched.role == Role.BLOCK else watched.role)
-        self.is_wanted = layers or _is_stored(watched)
-        self.only_if_small = watched.role == Role.INNER_LEAF and not layers
+        self.is_wanted = layers or watched.role in (Role.BLOCK, Role.ROOT) or _is_stored(watched.module)
+        # PyTorch saves what is computed from a checked tensor, and does not compute it again for the backward pass. For
+        # logits, and for the sum at the end of a block whose parts are checked, that takes too much memory.
+        parts = sum(bool(child._modules) and _is_stored(child) for child in watched.module.children())
+        is_costly = watched.role in (Role.LEAF, Role.INNER_LEAF) or (watched.role == Role.BLOCK and parts > 1)
+        self.only_if_small = is_costly and not layers
         self.has_no_parameters = next(watched.module.parameters(), None) is None
         self.tags: dict[str, Any] = {}
         if self.is_wanted:
@@ -107,13 +120,13 @@ class Check:
         outputs = _floats_in(output) if self.is_wanted else []
         if not outputs or (
             self.has_no_parameters and torch.is_grad_enabled() and not outputs[0].requires_grad
-        ):  # See _greatest.
+        ):  # See _stand_in.
             return
-        if self.only_if_small and not (torch.is_grad_enabled() and _is_certain(outputs[0].numel() <= _SMALL)):
+        if self.only_if_small and not is_small(outputs[0]):
             return
         device = outputs[0].device
         if _prepare(str(device)) and str(device) in self.tags:
-            own = [each.detach() for each in outputs if each.device == device]
-            given = [each for each in _floats_in(inputs, 4) if each.device == device]
-            given = [each.detach() if i == 0 or each.requires_grad else _greatest(each) for i, each in enumerate(given)]
-            torch.ops.gpulog.check(own, given, self.tags[str(device)], _orders[str(device)], flags)
+            given = [each.detach() for each in _floats_in(inputs, 4) if each.device == device]
+            stand_ins = [_stand_in(each, i == 0) for i, each in enumerate(given)]
+            # Further outputs, such as the logits beside a loss, have been checked or will be as inputs.
+            torch.ops.gpulog.check(outputs[0].detach(), stand_ins, self.tags[str(device)], _orders[str(device)], flags)

@@ -17,7 +17,17 @@ from gpulog.torch._tensors import stay_uncompiled
 
 _ENDS_PASS, _IS_EVAL = 1, 2  # As tripwire::Flags.
 
+_PARENTS, _LEAVES = 1, 2  # As Depth in native/watch.hpp.
+
 _keys: set[int] = set()
+_untraced_blocks: dict[int, list[Probe]] = {}  # By key.
+
+
+@torch.compiler.assume_constant_result
+def _hook_for_graph(key: int, depth: int) -> None:
+    """Runs while a graph is traced. Hooks that would add nothing to it would still be guarded at each call."""
+    for block in _untraced_blocks.pop(key, ()):
+        block.hook_to(depth)
 
 
 @stay_uncompiled
@@ -36,20 +46,25 @@ class Probe:
         is_bare = watched.role in (Role.LEAF, Role.INNER_LEAF) and not module._parameters
         self.follows_backward = is_bare and not type(module).__module__.startswith("torch.")
         self.compiled = _compiled.Check(native, watched, layers)
-        self.leaves: list[tuple[weakref.ref[Any], Any]] = []  # A block's, with their hooks, if those come and go.
-        self.has_hooked_leaves = True
+        # For a block: the hooks within it that come and go, each with its table and the depth from which it is there.
+        self.inner: list[tuple[weakref.ref[Any], Any, int]] = []
+        self.depth = _LEAVES
+
+    def hook_to(self, depth: int) -> None:
+        self.depth = depth
+        for reference, hook, least in self.inner:
+            if (table := reference()) is not None:
+                table.update({self.key: hook}) if depth >= least else table.pop(self.key, None)
 
     @stay_uncompiled
-    def enter(self, module: Any, _arguments: Any) -> None:
+    def enter(self, module: Any, arguments: Any) -> None:
         if is_dynamo_compiling():
+            if arguments and isinstance(arguments[0], torch.Tensor):
+                _hook_for_graph(self.key, _LEAVES if _compiled.is_small(arguments[0]) else _PARENTS)
             return
-        wanted = self.native.enter_block(self.place, _flags(module, 0))
-        # A compiled graph would be made again if the hooks changed.
-        if wanted is not None and wanted != self.has_hooked_leaves and not self.compiled.tags:
-            self.has_hooked_leaves = wanted
-            for reference, hook in self.leaves:
-                if (table := reference()) is not None:
-                    table.update({self.key: hook}) if wanted else table.pop(self.key, None)
+        depth = self.native.enter_block(self.place, _flags(module, 0))
+        if depth is not None and depth != self.depth and not self.compiled.tags:  # A change would make a graph again.
+            self.hook_to(depth)
 
     @stay_uncompiled
     def leave(self, module: Any, arguments: Any, keywords: Any, output: Any) -> None:
@@ -80,15 +95,16 @@ class Hooks:
         self._key = torch.utils.hooks.RemovableHandle(OrderedDict()).id
         self._tables: list[weakref.ref[Any]] = []
         _keys.add(self._key)
-        leaves: list[tuple[weakref.ref[Any], Any]] = []
+        blocks = _untraced_blocks[self._key] = []
         for watched in modules:
             module, probe = watched.module, Probe(native, watched, self._key, layers)
             self._add(module._forward_hooks, probe.leave)
             self._add(module._forward_hooks_with_kwargs, True)
-            if watched.role == Role.INNER_LEAF and not layers:
-                leaves.append((weakref.ref(module._forward_hooks), probe.leave))
+            if watched.role >= Role.INNER_PARENT and not layers:
+                least = _LEAVES if watched.role == Role.INNER_LEAF else _PARENTS
+                blocks[-1].inner.append((weakref.ref(module._forward_hooks), probe.leave, least))
             if watched.role == Role.BLOCK:
-                leaves = probe.leaves
+                blocks.append(probe)
                 self._add(module._forward_pre_hooks, probe.enter)
                 self._add(module._forward_hooks_always_called, True)  # An exception must not leave tensors held.
 
@@ -108,3 +124,4 @@ class Hooks:
             if not _keys.intersection(table):
                 vars(table).clear()
         _keys.discard(self._key)
+        _untraced_blocks.pop(self._key, None)

@@ -25,7 +25,8 @@ class Role(enum.IntEnum):  # As in native/watch.hpp.
     PARENT = 1
     BLOCK = 2
     ROOT = 3
-    INNER_LEAF = 4
+    INNER_PARENT = 4  # These two are within a block.
+    INNER_LEAF = 5
 
 
 class Place(NamedTuple):
@@ -124,9 +125,7 @@ class Tree:
         included, excluded = self._include.match(path) or included, self._exclude.match(path) or excluded
         is_watched = included and not excluded
         is_wrapped = bool(self.modules) and self.modules[-1].place == place  # Its wrapper's output is its own.
-        passes_on = (
-            type(module) is torch.nn.Sequential and role == Role.PARENT and not in_block
-        )  # Its last child's output.
+        passes_on = type(module) is torch.nn.Sequential and role == Role.PARENT  # Its last child's output.
         if (
             is_watched
             and not is_wrapped
@@ -145,13 +144,13 @@ class Tree:
         if is_watched or any(places.values()):
             self.parameters.append((place, own, places))
 
-        in_block = in_block or (role == Role.BLOCK and is_watched)
-        leaf = Role.INNER_LEAF if in_block else Role.LEAF
+        in_block = in_block or (role == Role.BLOCK and bool(self.modules) and self.modules[-1].place == place)
+        parent, leaf = (Role.INNER_PARENT, Role.INNER_LEAF) if in_block else (Role.PARENT, Role.LEAF)
         for name, child in _children(module):
             if id(child) not in self._seen:
                 self._seen.add(id(child))
                 is_block = not in_block and _is_block(child, module)
-                its_role = Role.BLOCK if is_block else Role.PARENT if _children(child) else leaf
+                its_role = Role.BLOCK if is_block else parent if _children(child) else leaf
                 its_path = path if name in _WRAPPERS else dot + name
                 its_place = place if name in _WRAPPERS else self._add(its_path, place)
                 self._walk(child, its_path, its_place, its_role, in_block, included, excluded)

@@ -50,8 +50,8 @@ class Judge {
  private:
   /// A scaler that has fallen this far has halved its scale some thirty times in vain.
   static constexpr float kLeastScale = 0x1p-14F;
-  /// By default a job gets 2,000 records of figures at once, and 30 a second from then on.
-  static constexpr u64 kNsPerRecord = 33'000'000;
+  /// By default a job gets 2,000 records of figures at once, and 25 a second from then on.
+  static constexpr u64 kNsPerRecord = 40'000'000;
   static constexpr u64 kBurstNs = 2000 * kNsPerRecord;
 
   /// Returns whether the probe is to be blamed.

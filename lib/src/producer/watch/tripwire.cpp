@@ -1,6 +1,7 @@
 // The host's side of a tripwire.
 #include <bit>
 #include <list>
+#include <set>
 
 #include "producer/api/guard.hpp"
 #include "producer/api/handles.hpp"
@@ -27,9 +28,9 @@ class Tripwire {
   Tripwire(gpulog_session session, const Options& options)
       : session_{std::move(session)}, gpu_{options.on_host ? nullptr : session_.core->gpu()} {
     const std::span given{options.places, options.count};
-    const auto names = static_cast<std::size_t>(std::ranges::count_if(
-        given, [&given](const Place& place) { return place.summed_in == &place - given.data(); }));
-    most_slots_ = std::min<std::size_t>(kGroups.size() * names, detail::kNoSlot);
+    std::set<u32> names;
+    for (const Place& place : given) names.insert(place.summed_in);
+    most_slots_ = std::min<std::size_t>(kGroups.size() * names.size(), detail::kNoSlot);
     slots_.resize(given.size(), {detail::kNoSlot, detail::kNoSlot, detail::kNoSlot, detail::kNoSlot});
 
     const auto places = table<Place>(given.size());
@@ -42,10 +43,10 @@ class Tripwire {
     }
     board_ = table<detail::TripwireBoard>(1);
     board_.host->verdict.last_step = abi::kNoStep;
-    sites_ = table<detail::FigureSites>(most_slots_ + 1);
+    sites_ = table<detail::FigureSites>(most_slots_);
     lasting_.memory = own<detail::TripwireMemory>(1);
     lasting_.marks = own<detail::Mark>(given.size());
-    lasting_.slots = own<detail::Slot>(most_slots_ + 1);
+    lasting_.slots = own<detail::Slot>(most_slots_);
     lasting_.board = board_.judges;
     lasting_.places = places.judges;
     lasting_.sites = sites_.judges;
