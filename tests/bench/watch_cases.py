@@ -170,13 +170,12 @@ def measure(case, workers, folder):
     for worker in workers.values():
         worker.communicate()
     bare = turns.pop("bare")
-    print(
-        f"{case}: {statistics.mean(each[0] for each in bare) * 1e3:.1f} ms, {bare[-1][1] >> 20} MiB, last result {bare[-1][2]:.6g}"
-    )
+    seconds = statistics.mean(each[0] for each in bare)
+    print(f"{case}: {seconds * 1e3:.1f} ms, {bare[-1][1] >> 20} MiB, last result {bare[-1][2]:.6g}")
     for way, own in turns.items():
         low, middle, high = statistics.quantiles(a[0] / b[0] - 1 for a, b in zip(own, bare))
         mean = statistics.mean(each[0] for each in own)
-        text = f"  {way}: {mean / statistics.mean(each[0] for each in bare) - 1:+.1%} in all; turns {middle:+.1%} ({low:+.1%} to {high:+.1%})"
+        text = f"  {way}: {mean / seconds - 1:+.1%} in all; turns {middle:+.1%} ({low:+.1%} to {high:+.1%})"
         text += f"; memory {own[-1][1] / bare[-1][1] - 1:+.1%}"
         if way == "gpulog":
             text += f"; last result {own[-1][2]:.6g}"

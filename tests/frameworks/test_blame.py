@@ -1,5 +1,6 @@
 """The watcher's one error line names the right place."""
 
+import dataclasses
 import random
 
 import pytest
@@ -72,7 +73,7 @@ def test_the_line_has_the_magnitudes_before_it_and_the_metrics_count_it(log):
     model[1].poison.forwards.fill_(INF)
     train(model, x)
     (line,) = log.lines(level="error")
-    assert line["message"].startswith("first Inf in net.1.poison, forward pass: seen in the output of net.1.poison; ")
+    assert line["message"].startswith("first Inf in net.1.poison (forward): seen in the output of net.1.poison; ")
     before = [(line["fields"][f"before_{i}"], line["fields"][f"magnitude_{i}"]) for i in (1, 2)]
     assert before == [("net.1.a", model[1].a(first).abs().max().item()), ("net.0", first.abs().max().item())]
     assert log.scrape().one("gpulog_first_nonfinite_step", record="net", field="inf") == log.steps_before + 1
@@ -153,7 +154,7 @@ def test_a_bad_batch_and_a_bad_loss_are_not_blamed_on_the_model(log):
     gpulog.step()
     (model(rows()).sum() * 0).log().backward()
     assert log.faults() == [(1, "Sequential", "forward", "NaN"), (3, "loss", "forward", "Inf")]
-    assert "seen in the input of 0.a" in log.lines(level="error")[0]["message"]
+    assert "seen in the input of Sequential" in log.lines(level="error")[0]["message"]
 
 
 def test_attention_that_does_not_call_its_children_is_watched(log):
@@ -162,6 +163,136 @@ def test_attention_that_does_not_call_its_children_is_watched(log):
     model.self_attn.in_proj_bias.data[0] = NAN
     train(model, rows()[None])
     assert log.faults() == [(1, "self_attn", "forward", "NaN")]
+
+
+class Attention(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.q, self.o = nn.Linear(8, 8), nn.Linear(8, 8)
+
+    def forward(self, x, bias):
+        return self.o(self.q(x) + bias)
+
+
+class Layer(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.attention, self.rest = Attention(), Block()
+
+    def forward(self, x, bias):
+        return self.rest(self.attention(x, bias))
+
+
+class Biased(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.first, self.layers = nn.Linear(8, 8), nn.ModuleList([Layer(), Layer()])
+        self.register_buffer("factor", torch.tensor(NAN))
+
+    def forward(self, x):
+        x, bias = self.first(x), x * self.factor
+        for layer in self.layers:
+            x = layer(x, bias)
+        return x
+
+
+@pytest.mark.parametrize(("way", "count"), [("figures", 4), ("eager", 4), ("compiled", 4), ("compiled", 10_000)])
+def test_a_bad_value_that_is_handed_down_is_blamed_on_the_module_that_made_it(log, way, count):
+    model = nn.Sequential(nn.Identity(), Biased()).to(DEVICE)
+    gpulog.torch.watch(model, every=int(way == "figures"))
+    train(torch.compile(model, backend=BACKEND, fullgraph=True) if way == "compiled" else model, rows(count))
+    assert log.faults() == [(1, "1", "forward", "NaN")]
+
+
+@pytest.mark.parametrize("compiled", [False, True])
+def test_each_output_of_the_model_is_checked(log, compiled):
+    @dataclasses.dataclass
+    class Result:
+        hidden: torch.Tensor
+        logs: torch.Tensor
+
+    class Model(nn.Linear):
+        def forward(self, x):
+            return Result(hidden := super().forward(x), hidden.log())
+
+    model = Model(8, 8, device=DEVICE)
+    gpulog.torch.watch(model, every=0)
+    gpulog.step()
+    with torch.no_grad():
+        (torch.compile(model, backend=BACKEND) if compiled else model)(rows(70_000))
+    assert log.faults() == [(1, "Model", "forward", "NaN")]
+
+
+@pytest.mark.parametrize(("block", "direction"), [(0, "forward"), (2, "forward"), (2, "backward")])
+def test_a_nan_that_the_model_masks_gets_one_line_and_hides_no_fault(log, block, direction):
+    class Masking(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.softmax = nn.Softmax(-1)
+
+        def forward(self, x):
+            return x + self.softmax(torch.full_like(x, -INF)).nan_to_num()
+
+    model = blocks()
+    model[1] = Masking()
+    watcher = gpulog.torch.watch(model)
+    for _ in range(9):
+        train(model)
+    assert not watcher.first_bad(wait=True).is_bad_now
+    getattr(model[block].poison, direction + "s").fill_(NAN)
+    train(model)
+    assert log.faults() == [(1, "1.softmax", "forward", "NaN"), (10, f"{block}.poison", direction, "NaN")]
+    assert [line["fields"] for line in log.lines(function="tripwire", level="info")] == [{"tensor": "1.softmax"}]
+
+
+def test_waiting_finds_a_parameter_that_the_last_update_has_ruined(log):
+    model = blocks()
+    watcher = gpulog.torch.watch(model)
+    train(model)
+    model[1].b.weight.data[0, 0] = INF
+    assert not watcher.first_bad()
+    assert watcher.first_bad(wait=True).tensor == "1.b.weight"
+    for _ in range(3):
+        train(model)
+    assert log.faults() == [(1, "1.b", "update", "Inf")]
+
+
+def test_the_loss_is_checked_though_the_optimizer_runs_within_the_backward_pass(log):
+    model = blocks()
+    for parameter in model.parameters():
+        parameter.register_post_accumulate_grad_hook(lambda each: setattr(each, "grad", None))
+    gpulog.torch.watch(model)
+    gpulog.step()
+    (model(rows()).sum() * NAN).backward()
+    assert log.faults() == [(1, "loss", "forward", "NaN")]
+
+
+def test_a_loss_that_overflows_when_it_is_scaled_is_no_fault(log):
+    model = blocks()
+    watcher = gpulog.torch.watch(model)
+    torch.amp.GradScaler(DEVICE).scale((model(rows()).square().mean()[None] + 5).half()).backward()
+    assert not watcher.first_bad(wait=True)
+
+
+def test_compiling_one_model_leaves_another_as_exact_as_it_was(log):
+    eager, compiled = blocks(), blocks()
+    gpulog.torch.watch(eager)
+    gpulog.torch.watch(compiled)
+    for _ in range(2):
+        torch.no_grad()(eager.eval())(rows())
+    train(torch.compile(compiled, backend=BACKEND, fullgraph=True))
+    eager.train()[1].poison.forwards.fill_(NAN)
+    train(eager)
+    assert log.faults() == [(2, "1.poison", "forward", "NaN")]
+
+
+def test_every_layer_can_be_named_in_inference_mode(log):
+    model = blocks().eval()
+    gpulog.torch.watch(model, every=0, layers=True)
+    model[1].poison.forwards.fill_(NAN)
+    gpulog.step()
+    torch.inference_mode()(model)(rows())
+    assert log.faults() == [(1, "1.poison", "forward", "NaN")]
 
 
 class Mask(nn.Module):

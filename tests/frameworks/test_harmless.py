@@ -12,8 +12,13 @@ import pytest
 from support.in_process import BACKEND, DEVICE, NAN, blocks, gpulog, llama, nn, rows, tokens, torch, train
 
 
+class Tail(nn.Module):
+    def forward(self, x):
+        return x[..., 1:]
+
+
 def plain_model():
-    return nn.Sequential(nn.Linear(8, 8), nn.Sequential(nn.ReLU(), nn.Linear(8, 2))).to(DEVICE)
+    return nn.Sequential(nn.Linear(8, 8), nn.Sequential(nn.ReLU(), nn.Linear(8, 3), Tail())).to(DEVICE)
 
 
 def gradients_after_a_step(model, run):
@@ -95,7 +100,9 @@ USES = {
     "compiled vmap": lambda model, x: torch.compile(
         torch.vmap(lambda row: model(row)), backend=BACKEND, fullgraph=True
     )(x),
-    "cond": lambda model, x: torch.no_grad()(torch.cond)(x.sum() < 99, model, lambda x: model(x) * 2, (x,)),
+    "cond": lambda model, x: torch.no_grad()(torch.cond)(
+        x.sum() < 99, lambda x: model(x) * 3, lambda x: model(x) * 2, (x,)
+    ),
     "double backward": lambda model, x: torch.autograd.functional.hessian(lambda x: model(x).square().sum(), x[0]),
     "inference mode": lambda model, x: torch.inference_mode()(model)(x),
     "fake tensors": with_fake_tensors,
@@ -126,7 +133,10 @@ def test_parameters_that_are_made_later_or_sparse_are_watched(log):
     for layer in model[:2]:
         layer.to_empty(device=DEVICE).reset_parameters()
     train(model, torch.tensor([1, 2], device=DEVICE))
-    assert set(log.figures("gradient")) == dict(model.named_parameters()).keys()
+    assert set(log.figures("gradient")) == {"1.weight", "1.bias", "2.weight", "2.bias"}
+    model[0].weight.register_hook(lambda gradient: gradient * NAN)
+    train(model, torch.tensor([1, 2], device=DEVICE))
+    assert [line["fields"]["tensor"] for line in log.lines(level="error")] == ["0.weight"]
 
 
 def test_nothing_is_kept_alive_by_the_watcher_or_by_an_exception(log):
@@ -137,6 +147,7 @@ def test_nothing_is_kept_alive_by_the_watcher_or_by_an_exception(log):
     model[1].b.register_forward_hook(lambda *_: 1 / 0)
     with pytest.raises(ZeroDivisionError):
         model(rows())
+    model[0].a.weight.owner = model
     weight = weakref.ref(model[0].a.weight)
     del model
     gc.collect()

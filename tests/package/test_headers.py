@@ -108,7 +108,10 @@ def test_an_nvcc_file_and_a_gcc_file_link_in_either_order(either):
 
 def test_the_library_exports_only_its_c_interface():
     exported = set(re.findall(r" [A-Za-z] (\S+)", run("nm", "-D", "--defined-only", BUILD / "lib/libgpulog.so")))
-    assert exported == set(re.findall(r"GPULOG_API [^(;]*?(gpulog_\w+)\(", (INCLUDE / "gpulog/gpulog.h").read_text()))
+    headers = (INCLUDE / "gpulog/gpulog.h", INCLUDE.parent / "src/producer/watch/tripwire_api.hpp")
+    assert exported == set(
+        re.findall(r"GPULOG_API [^(;]*?(gpulog_\w+)\(", "".join(each.read_text() for each in headers))
+    )
 
 
 @pytest.mark.parametrize(

@@ -23,7 +23,8 @@ def log(record: str, values: Mapping[str, Any], stream: int | None) -> None:
 
 
 def _log_record(record: str, values: Mapping[str, Any], stream: int | None) -> None:
-    signature, words, arrays = "", [], []
+    signature, arrays = "", []
+    words: list[int] = []
     for name, value in values.items():
         code, held = _sites.scalar(name, value, stream)
         signature += code

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import weakref
 from collections.abc import Mapping
 from typing import Any
 
@@ -10,13 +11,21 @@ import gpulog
 import gpulog.torch
 from gpulog import _arrays, _sessions
 
+_watchers: weakref.WeakKeyDictionary[Any, tuple[Any, Any]] = weakref.WeakKeyDictionary()  # With their options.
+
 
 class Run:
     """The steps, the loss and the pauses of one call that trains."""
 
     def __init__(self, model: Any, steps_done: int, options: Mapping[str, Any]) -> None:
         _sessions.continue_from(steps_done)
-        self.watcher = gpulog.torch.watch(model, **options)
+        # It stays for evaluation after training. A model that has been compiled with it could not take a new one.
+        earlier, earlier_options = _watchers.get(model, (None, None))
+        if earlier is not None and earlier_options != options:
+            earlier.remove()
+        is_watched = earlier in gpulog.torch._watchers
+        self.watcher: gpulog.torch.Watcher = earlier if is_watched else gpulog.torch.watch(model, **options)
+        _watchers[model] = self.watcher, options
         self._loss: Any = None
         self._pauses = contextlib.ExitStack()
 
@@ -39,7 +48,6 @@ class Run:
 
     def end(self) -> None:
         self._pauses.close()
-        self.watcher.remove()
 
 
 def log_numbers(record: str, values: Mapping[str, Any]) -> None:

@@ -24,7 +24,11 @@ class GpulogCallback(_Callback):  # type: ignore[misc]
         self.watcher: Watcher | None = None
 
     def on_train_start(self, trainer: Any, module: Any) -> None:
-        self._run, self._steps_done = Run(module, trainer.global_step, self._options), None
+        # As its loggers count. With two optimizers, global_step grows by two in each.
+        self._run, self._steps_done = (
+            Run(module, trainer.fit_loop.epoch_loop._batches_that_stepped, self._options),
+            None,
+        )
         self.watcher = self._run.watcher
 
     def on_train_batch_start(self, trainer: Any, *_: Any) -> None:
@@ -45,6 +49,12 @@ class GpulogCallback(_Callback):  # type: ignore[misc]
             self._run.pause()
 
     on_save_checkpoint = on_validation_start
+
+    def on_validation_batch_end(self, *_: Any) -> None:
+        if self.watcher is not None:
+            self.watcher.end_pass()
+
+    on_test_batch_end = on_predict_batch_end = on_validation_batch_end
 
     def on_validation_end(self, trainer: Any, module: Any) -> None:
         if not trainer.sanity_checking:

@@ -97,7 +97,7 @@ constexpr auto kEndBackward = [](Watch& watch, auto given) {
 };
 constexpr auto kTurnTo = [](Watch& watch, auto given) { watch.turn_to(static_cast<u64>(given(0).integer())); };
 constexpr auto kClose = [](Watch& watch, auto /*given*/) { watch.close(); };
-constexpr auto kLetGo = [](Watch& watch, auto /*given*/) { watch.let_go(); };
+constexpr auto kCheckParameters = [](Watch& watch, auto /*given*/) { watch.check_parameters(); };
 
 PyMethodDef methods[] = {{"enter_block", enter_block, METH_VARARGS, nullptr},
                          {"leave", method<kLeave>, METH_VARARGS, nullptr},
@@ -106,7 +106,7 @@ PyMethodDef methods[] = {{"enter_block", enter_block, METH_VARARGS, nullptr},
                          {"end_backward", method<kEndBackward>, METH_VARARGS, nullptr},
                          {"turn_to", method<kTurnTo>, METH_VARARGS, nullptr},
                          {"close", method<kClose>, METH_VARARGS, nullptr},
-                         {"let_go", method<kLetGo>, METH_VARARGS, nullptr},
+                         {"check_parameters", method<kCheckParameters>, METH_VARARGS, nullptr},
                          {"read", read, METH_NOARGS, nullptr},
                          {}};
 PyType_Slot slots[] = {{Py_tp_new, reinterpret_cast<void*>(create)},

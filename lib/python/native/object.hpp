@@ -16,7 +16,10 @@ class Object {
   Object() = default;
   Object(const Object& other) : object_{other.object_} { Py_XINCREF(object_); }
   Object(Object&& other) noexcept : object_{std::exchange(other.object_, nullptr)} {}
-  Object& operator=(Object other) noexcept { return std::swap(object_, other.object_), *this; }
+  Object& operator=(Object other) noexcept {
+    std::swap(object_, other.object_);
+    return *this;
+  }
   ~Object() { Py_XDECREF(object_); }
 
   /// Takes the new reference that a call has returned.

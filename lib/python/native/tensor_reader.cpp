@@ -1,5 +1,7 @@
 #include "tensor_reader.hpp"
 
+#include <bit>
+
 namespace gpulog::python {
 namespace {
 
@@ -25,6 +27,7 @@ TensorReader::TensorReader(const Object& torch)
       parameter_type_{torch.attribute(Object::name("Parameter"))},
       codes_{torch.attribute(Object::name("CODES"))},
       plain_{torch.attribute(Object::name("plain"))},
+      members_{torch.attribute(Object::name("members"))},
       stream_{torch.attribute(Object::name("current_stream"))},
       is_capturing_{torch.attribute(Object::name("is_capturing"))},
       backward_id_{torch.attribute(Object::name("backward_id"))},
@@ -44,13 +47,17 @@ void TensorReader::find(PyObject* value, std::vector<Object>& found, int depth) 
     PyObject* item = nullptr;
     for (Py_ssize_t at = 0; at < kMostItems && PyDict_Next(value, &at, nullptr, &item) != 0;)
       find(item, found, depth - 1);
+  } else if (depth == kDepth && value != Py_None &&
+             PyObject_HasAttr(reinterpret_cast<PyObject*>(Py_TYPE(value)), dataclass_fields_.get()) != 0) {
+    find(members_(value).get(), found, depth);
   }
 }
 
 std::optional<View> TensorReader::plain_view(const Object& tensor) const {
   PyObject* code = PyDict_GetItem(codes_.get(), tensor.attribute(dtype_).get());
   if (code == nullptr || code == Py_None) return std::nullopt;
-  View view{tensor, tensor.method(data_ptr_).address<void>(), PyBytes_AsString(PyTuple_GetItem(code, 0))[0], kCpu};
+  View view{tensor, tensor.method(data_ptr_).address<void>(), PyBytes_AsString(PyTuple_GetItem(code, 0))[0], kCpu,
+            true};
   if (tensor.attribute(is_cuda_).is_true()) {
     view.device = static_cast<int>(tensor.method(get_device_).integer());
   } else if (!tensor.attribute(is_cpu_).is_true()) {
@@ -59,8 +66,12 @@ std::optional<View> TensorReader::plain_view(const Object& tensor) const {
   view.dimensions = 1;
   view.shape[0] = tensor.method(numel_).integer();
   view.strides[0] = 1;
-  view.bytes = static_cast<std::size_t>(view.shape[0] * PyLong_AsLong(PyTuple_GetItem(code, 1)));
-  if (view.data == nullptr || view.bytes == 0) return std::nullopt;
+  const long item_bytes = PyLong_AsLong(PyTuple_GetItem(code, 1));
+  view.bytes = static_cast<std::size_t>(view.shape[0] * item_bytes);
+  // With no storage, the address is the offset alone, and so lower than nearly any real one.
+  const auto address = std::bit_cast<long long>(view.data);
+  if (view.bytes == 0 || (address < 1LL << 40 && address <= tensor.method(storage_offset_).integer() * item_bytes))
+    return std::nullopt;
   if (view.shape[0] != 1 && tensor.method(is_contiguous_).is_true()) return view;
 
   const Object shape = tensor.attribute(shape_);
@@ -82,7 +93,9 @@ std::optional<View> TensorReader::view(const Object& tensor) const {
   }
   return unless_refused<View>([&] {
     const Object plain = plain_(tensor.get());
-    return plain.is_none() ? std::nullopt : plain_view(plain);
+    std::optional<View> view = plain.is_none() ? std::nullopt : plain_view(plain);
+    if (view) view->is_whole = !tensor.attribute(is_sparse_).is_true();
+    return view;
   });
 }
 

@@ -19,6 +19,7 @@ struct View {
   const void* data;
   char type;
   int device;
+  bool is_whole;  ///< Not so for the values of a sparse tensor, which may repeat places and leave zeros out.
   std::size_t bytes;
   std::size_t dimensions;
   std::array<std::int64_t, kMostDimensions> shape;
@@ -29,11 +30,13 @@ struct View {
 
 class TensorReader {
  public:
+  static constexpr int kDepth = 3;
+
   /// `torch` is the module gpulog.torch._tensors.
   explicit TensorReader(const Object& torch);
 
-  /// Adds the first few tensors in `value`, looking into tuples, lists and dicts.
-  void find(PyObject* value, std::vector<Object>& found, int depth = 3) const;
+  /// Adds the first few tensors in `value`, looking into tuples, lists and dicts, and itself if it is a dataclass.
+  void find(PyObject* value, std::vector<Object>& found, int depth = kDepth) const;
 
   /// Nothing for a tensor that has no floats in memory of its own: an empty, fake or batched one, say.
   [[nodiscard]] std::optional<View> view(const Object& tensor) const;
@@ -52,7 +55,7 @@ class TensorReader {
  private:
   [[nodiscard]] std::optional<View> plain_view(const Object& tensor) const;
 
-  Object tensor_type_, parameter_type_, codes_, plain_, stream_, is_capturing_, backward_id_, tracing_state_;
+  Object tensor_type_, parameter_type_, codes_, plain_, members_, stream_, is_capturing_, backward_id_, tracing_state_;
   Object data_ptr_ = Object::name("data_ptr");
   Object dtype_ = Object::name("dtype");
   Object get_device_ = Object::name("get_device");
@@ -62,6 +65,9 @@ class TensorReader {
   Object is_cuda_ = Object::name("is_cuda");
   Object is_inference_ = Object::name("is_inference");
   Object is_neg_ = Object::name("is_neg");
+  Object is_sparse_ = Object::name("is_sparse");
+  Object storage_offset_ = Object::name("storage_offset");
+  Object dataclass_fields_ = Object::name("__dataclass_fields__");
   Object numel_ = Object::name("numel");
   Object requires_grad_ = Object::name("requires_grad");
   Object shape_ = Object::name("shape");

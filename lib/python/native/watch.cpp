@@ -71,8 +71,8 @@ void Watch::make_room(Batch& batch, int device, std::size_t probes) {
   batch.stream = stream;
 }
 
-u32 Watch::hold_inputs(Batch& batch, const std::vector<Object>& inputs) const {
-  u32 bits = 0;
+tripwire::Inputs Watch::hold_inputs(Batch& batch, const std::vector<Object>& inputs) const {
+  tripwire::Inputs held_as{};
   for (const Object& input : inputs) {
     const auto index = static_cast<std::size_t>(
         std::ranges::find(batch.held, input.get(), [](const Held& held) { return held.view.tensor.get(); }) -
@@ -82,9 +82,10 @@ u32 Watch::hold_inputs(Batch& batch, const std::vector<Object>& inputs) const {
       if (!view || view->device != batch.device) continue;
       batch.held.push_back({std::move(*view), {.part = Part::kInput, .group = Group::kNone, .is_lazy = true}, {}});
     }
-    bits |= 1U << index;
+    if (held_as.bits == 0) held_as.first = static_cast<u8>(index);
+    held_as.bits |= 1U << index;
   }
-  return bits;
+  return held_as;
 }
 
 void Watch::check(Batch& batch, std::size_t earlier, u32 flags, const float* scale) {
@@ -156,16 +157,17 @@ void Watch::leave(u32 place, Role role, u32 flags, PyObject* inputs, PyObject* o
     if (role == Role::kBlock && inner.view.bytes > kSmallBytes) inner.probe.is_lazy = true;
   }
 
-  const u32 input_bits = hold_inputs(own, given);
+  const tripwire::Inputs held_inputs = hold_inputs(own, given);
+  const bool has_loss = role != Role::kLeaf && views.front().dimensions == 0;  // It tells of the logits beside it.
+  is_training_ = (flags & (tripwire::kEndsPass | tripwire::kIsEval)) == 0;
   for (Group group = own.flags != 0 ? Group::kEval : Group::kActivation; View& view : views) {
-    const bool is_lazy =
-        role != Role::kLeaf && role != Role::kInnerLeaf && group == Group::kNone && view.bytes > kSmallBytes;
+    const bool is_lazy = has_loss && view.bytes > kSmallBytes;
     const std::optional<long long> version = own.is_in_block ? reader_.version(view) : std::nullopt;
     if (own.is_in_block && view.bytes > kSmallBytes && !reader_.needs_gradient(view)) own.spare_bytes += view.bytes;
     own.held.push_back({std::move(view),
                         {{},
                          place,
-                         input_bits,
+                         held_inputs,
                          Part::kOutput,
                          std::exchange(group, Group::kNone),
                          is_lazy,
@@ -185,18 +187,21 @@ void Watch::pass_back(u32 place, PyObject* received, PyObject* passed) {
   reader_.find(received, given);
   Batch own;
   make_room(own, views.front().device, 0);
-  const u32 input_bits = hold_inputs(own, given);
+  const tripwire::Inputs held_inputs = hold_inputs(own, given);
   for (View& view : views)
-    own.held.push_back({std::move(view), {{}, place, input_bits, Part::kPassedBack, Group::kNone, false}, {}});
+    own.held.push_back({std::move(view), {{}, place, held_inputs, Part::kPassedBack, Group::kNone, false}, {}});
   check(own, 0, 0);
 }
 
 /// Calls `visit(place, module, parameter)`. One that came after the watch goes by its module's name.
 void Watch::for_each_parameter(const auto& visit) const {
   for (const Module& module : modules_) {
+    const Object alive = module.reference();
+    if (alive.is_none()) continue;
+    const Object parameters = alive.attribute(parameters_);
     PyObject* name = nullptr;
     PyObject* parameter = nullptr;
-    for (Py_ssize_t at = 0; PyDict_Next(module.parameters.get(), &at, &name, &parameter) != 0;) {
+    for (Py_ssize_t at = 0; PyDict_Next(parameters.get(), &at, &name, &parameter) != 0;) {
       PyObject* known = PyDict_GetItem(module.places.get(), name);
       if (parameter != Py_None && known != Py_None)
         visit(known != nullptr ? number(Object::share(known)) : module.place, module.place, Object::share(parameter));
@@ -221,17 +226,18 @@ void Watch::end_backward(PyObject* losses, const Object& scale_on, u32 flags) {
         gradient && seen.insert(gradient->data).second &&
         (!old_gradients_.contains(gradient->data) || old_gradients_.at(gradient->data) != reader_.version(*gradient));
     if (is_new) devices.insert(gradient->device);
+    const Group group = is_new && gradient->is_whole ? Group::kGradient : Group::kNone;
     if (is_new && has_gradients_)
-      found.push_back({last_calls_[module].number,
-                       {std::move(*gradient), {{}, place, 0, Part::kGradient, Group::kGradient, false}, {}}});
+      found.push_back(
+          {last_calls_[module].number, {std::move(*gradient), {{}, place, {}, Part::kGradient, group, false}, {}}});
     std::optional<View> weight = has_weights_ ? reader_.view(parameter) : std::nullopt;
     if (weight && seen.insert(weight->data).second)
-      found.push_back({0, {std::move(*weight), {{}, place, 0, Part::kWeight, Group::kWeight, true}, {}}});
+      found.push_back({0, {std::move(*weight), {{}, place, {}, Part::kWeight, Group::kWeight, true}, {}}});
   });
-  if (devices.empty()) return;  // It was another model's.
+  if (!std::exchange(is_training_, false) && devices.empty()) return;  // It was another model's.
   for (View& loss : views_of(losses)) {
     if (loss.bytes <= sizeof(double) && (loss.dimensions == 0 || loss.shape[0] == 1))
-      found.push_back({~0ULL, {std::move(loss), {{}, loss_place_, 0, Part::kLoss, Group::kNone, false}, {}}});
+      found.push_back({~0ULL, {std::move(loss), {{}, loss_place_, {}, Part::kLoss, Group::kNone, false}, {}}});
   }
   std::vector<std::pair<u64, Held>*> order;
   order.reserve(found.size());
@@ -254,7 +260,19 @@ void Watch::end_backward(PyObject* losses, const Object& scale_on, u32 flags) {
   }
 }
 
+void Watch::check_parameters() {
+  Batch own;
+  for_each_parameter([&](u32 place, u32 /*module*/, const Object& parameter) {
+    std::optional<View> view = reader_.view(parameter);
+    if (!view) return;
+    make_room(own, view->device, 1);
+    own.held.push_back({std::move(*view), {{}, place, {}, Part::kParameter, Group::kNone, false}, {}});
+  });
+  check(own);
+}
+
 void Watch::turn_to(u64 step) {
+  is_training_ = false;
   for (const auto& [device, tripwire] : std::map{wires_}) {
     Batch own;
     make_room(own, device, 0);

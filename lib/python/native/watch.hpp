@@ -17,7 +17,7 @@ enum class Role : u8 { kLeaf, kParent, kBlock, kRoot, kInnerParent, kInnerLeaf }
 /// Which of the modules within a block have their hooks.
 enum class Depth : u8 { kNone, kParents, kLeaves };
 
-/// Beside tripwire::Flags: the tensors are a compiled graph's, which uses their memory again as it likes.
+/// Beside tripwire::Flags: the tensors may be written over unseen, as a compiled graph's are.
 inline constexpr u32 kAtOnce = 8;
 
 class Watch {
@@ -35,12 +35,12 @@ class Watch {
   /// `scale_on` gives a loss scaler's scale on a device, or is None.
   void end_backward(PyObject* losses, const Object& scale_on, u32 flags);
 
+  void check_parameters();
+
   /// Ends the pass, before `step` begins.
   void turn_to(u64 step);
   /// Writes nothing more, not even for checks that are queued or captured.
   void close();
-  /// Of the model's parameters.
-  void let_go() { modules_.clear(); }
 
   /// By device.
   [[nodiscard]] std::map<int, tripwire::Verdict> read() const;
@@ -66,8 +66,8 @@ class Watch {
 
   struct Module {
     u32 place;
-    Object parameters;  ///< Its own dict, so that those which are replaced are found.
-    Object places;      ///< By their names.
+    Object reference;  ///< A weak one. Its parameters are looked up each time, since they may be replaced.
+    Object places;     ///< Of its parameters, by their names.
   };
 
   const Wire& wire(int device);
@@ -75,7 +75,7 @@ class Watch {
   Batch& batch() { return batches_[std::this_thread::get_id()]; }
   std::vector<View> views_of(PyObject* value) const;
   void make_room(Batch& batch, int device, std::size_t probes);
-  u32 hold_inputs(Batch& batch, const std::vector<Object>& inputs) const;
+  tripwire::Inputs hold_inputs(Batch& batch, const std::vector<Object>& inputs) const;
   /// The first `earlier` were held while the model ran on.
   void check(Batch& batch, std::size_t earlier, u32 flags, const float* scale = nullptr);
   void check(Batch& batch) { check(batch, batch.held.size(), 0); }
@@ -83,6 +83,7 @@ class Watch {
 
   TensorReader reader_;
   Object session_of_;
+  Object parameters_ = Object::name("_parameters");
   std::vector<std::string> names_;
   std::vector<tripwire::Place> places_;
   u32 loss_place_;
@@ -90,6 +91,7 @@ class Watch {
   bool limits_lines_, has_gradients_, has_weights_;
   u64 step_;
   bool is_closed_ = false;
+  bool is_training_ = false;  ///< A pass is open that a backward pass should end.
 
   std::vector<Module> modules_;
   struct LastCall {

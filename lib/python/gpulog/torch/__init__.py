@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import atexit
+import contextlib
 import dataclasses
 import weakref
 from collections.abc import Iterable
@@ -17,7 +19,15 @@ from gpulog.torch import _backward, _hooks, _places, _tensors  # noqa: E402
 
 __all__ = ["FirstBad", "Watcher", "watch"]
 
-_PARTS = ("output", "input", "value", "gradient", "input gradient")  # As tripwire::Part.
+# By tripwire::Part, with the direction.
+_PARTS = {
+    0: ("output", "forward"),
+    1: ("input", "forward"),
+    2: ("value", "forward"),
+    3: ("gradient", "backward"),
+    4: ("input gradient", "backward"),
+    6: ("value", "update"),
+}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -55,12 +65,13 @@ class Watcher:
         _watchers.add(self)
 
     def first_bad(self, *, wait: bool = False) -> FirstBad:
-        """The first bad value among the work that the GPU has done, or with `wait` among all that has been queued."""
+        """The first bad value in the work that the GPU has done. `wait` checks the parameters too, and waits for all."""
         if self._last is not None:
             return self._last
-        for device, *_ in self._native.read() if wait else ():
-            if device >= 0:
-                torch.cuda.synchronize(device)
+        if wait:
+            self.end_pass()
+            self._native.check_parameters()
+            self._wait()
         verdicts = self._native.read()
         steps = [last_step for _, last_step, _, _ in verdicts if last_step is not None]
         state = FirstBad(max(steps, default=None), any(is_bad for _, _, is_bad, _ in verdicts))
@@ -72,19 +83,29 @@ class Watcher:
             state,
             step=step,
             module=self._names[module],
-            direction="backward" if "gradient" in _PARTS[part] else "forward",
+            direction=_PARTS[part][1],
             value="NaN" if is_nan else "Inf",
-            part=_PARTS[part],
+            part=_PARTS[part][0],
             tensor=self._names[tensor],
             before=tuple((self._names[place], magnitude) for place, magnitude in before),
         )
 
+    def end_pass(self) -> None:
+        """For evaluation that calls parts of the model and never the model itself: what has run so far was one batch."""
+        self._native.turn_to(_sessions.state.steps)
+
     def remove(self) -> None:
         """Waits for the checks that are queued, and stops. `first_bad` keeps its answer."""
         if self._removal.alive:
-            self._native.turn_to(_sessions.state.steps)
-            self._last = self.first_bad(wait=True)
+            self.end_pass()
+            self._wait()
+            self._last = self.first_bad()
             self._removal()
+
+    def _wait(self) -> None:
+        for device, *_ in self._native.read():
+            if device >= 0:
+                torch.cuda.synchronize(device)
 
     def _remove(self) -> None:
         self._hooks.remove()
@@ -93,10 +114,17 @@ class Watcher:
         _watchers.discard(self)
         if self._last is not None:  # Otherwise the model has gone, and its last checks may still have to write.
             self._native.close()
-        self._native.let_go()
 
 
 _watchers: set[Watcher] = set()
+
+
+@atexit.register
+def _end_passes() -> None:
+    """A job that a NaN has ended in the middle of one may still be owed its line."""
+    for watcher in list(_watchers):
+        with contextlib.suppress(RuntimeError):  # CUDA has failed, or this is a forked child.
+            watcher.end_pass()
 
 
 def watch(

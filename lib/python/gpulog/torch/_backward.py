@@ -11,6 +11,7 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
+from torch.utils._pytree import tree_leaves
 
 from gpulog.torch._tensors import backward_id, stay_uncompiled
 
@@ -18,7 +19,7 @@ _IS_SHARED = 4  # As tripwire::Flags.
 _MOST_NODES = 16
 
 _natives: list[Any] = []
-_scalers: list[Any] = []  # Those that the present pass has come through.
+_scalers: list[tuple[Any, Any]] = []  # Those that the present pass has come through, each with its unscaled loss.
 # Each gets the tensors that a pass began from, and their scale or None.
 loss_listeners: list[Callable[[Any, Any], None]] = []
 _run_backward = torch.autograd._engine_run_backward
@@ -26,7 +27,7 @@ _run_backward = torch.autograd._engine_run_backward
 
 @torch.compiler.disable
 def _end(losses: Any) -> None:
-    scale = _scalers[0]._scale if _scalers else None
+    scale = _scalers[0][0]._scale if _scalers else None
     scale_on = (
         None if scale is None else lambda device: scale.to("cpu" if device < 0 else device, non_blocking=device >= 0)
     )
@@ -36,7 +37,7 @@ def _end(losses: Any) -> None:
         and torch.distributed.get_world_size() > 1
     )
     for native in list(_natives):
-        native.end_backward(losses, scale_on, _IS_SHARED if is_shared else 0)
+        native.end_backward([loss for _, loss in _scalers] or losses, scale_on, _IS_SHARED if is_shared else 0)
     for listener in loss_listeners:
         listener(losses, scale)
 
@@ -53,6 +54,11 @@ def _run_and_check(losses: Any, *arguments: Any, **keywords: Any) -> Any:
     return result
 
 
+@stay_uncompiled
+def _note_scaler(scaler: Any, loss: Any, _gradient: Any) -> None:
+    _scalers.append((scaler, loss))
+
+
 def _wrap_scale(scaler_class: Any) -> None:
     scale = vars(scaler_class).get("scale")
     if scale is not None and not hasattr(scale, "is_watched"):
@@ -60,11 +66,9 @@ def _wrap_scale(scaler_class: Any) -> None:
         @functools.wraps(scale)
         def scale_and_tell(self: Any, outputs: Any) -> Any:
             scaled = scale(self, outputs)
-            for each in (
-                (scaled if isinstance(scaled, (list, tuple)) else [scaled]) if _natives and self.is_enabled() else ()
-            ):
-                if getattr(each, "requires_grad", False):
-                    each.register_hook(stay_uncompiled(lambda _: _scalers.append(self)))
+            for loss, each in zip(tree_leaves(outputs), tree_leaves(scaled)) if _natives and self.is_enabled() else ():
+                if torch.is_tensor(loss) and each.requires_grad:
+                    each.register_hook(functools.partial(_note_scaler, self, loss.detach()))
             return scaled
 
         scaler_class.scale = torch.compiler.disable(scale_and_tell)

@@ -14,9 +14,9 @@ from torch._dynamo.symbolic_convert import InstructionTranslator
 from torch.fx.experimental.symbolic_shapes import statically_known_true
 
 from gpulog.torch._places import Role, Watched
-from gpulog.torch._tensors import CODES, stay_uncompiled
+from gpulog.torch._tensors import CODES, members, stay_uncompiled
 
-_AT_ONCE = 8  # As in native/watch.hpp.
+AT_ONCE = 8  # As in native/watch.hpp.
 _SMALL = 1 << 16  # Elements. Where layers are this small, a check of each costs microseconds.
 
 # It adds no guard, but older compilers cannot trace it.
@@ -28,15 +28,15 @@ _orders: dict[str, Any] = {}
 
 
 @stay_uncompiled
-def _run(output: Any, inputs: Any, tag: Any, _order: Any, flags: int) -> None:
+def _run(outputs: Any, inputs: Any, tag: Any, _order: Any, flags: int) -> None:
     check = _by_address.get(tag.data_ptr())
     if check is not None:
-        check.native.leave(check.place, check.role, flags | _AT_ONCE, inputs, output)
+        check.native.leave(check.place, check.role, flags | AT_ONCE, inputs, outputs)
 
 
 _library = torch.library.Library("gpulog", "FRAGMENT")
 _library.define(
-    "check(Tensor output, Tensor[] inputs, Tensor tag, Tensor(a!) order, int flags) -> ()",
+    "check(Tensor[] outputs, Tensor[] inputs, Tensor tag, Tensor(a!) order, int flags) -> ()",
     tags=(torch.Tag.flexible_layout,),
 )
 _library.impl("check", _run, "CompositeExplicitAutograd")
@@ -51,7 +51,7 @@ def _static_tensor(device: str) -> Any:
 
 
 @torch.compiler.assume_constant_result
-def _prepare(device: str) -> bool:
+def _prepare(key: int, device: str) -> bool:
     """Runs while a graph is traced. Returns whether that may have checks: an exported one or a branch may not."""
     output = InstructionTranslator.current_tx().output
     tracer = output.current_tracer
@@ -62,7 +62,7 @@ def _prepare(device: str) -> bool:
     if device not in _orders:
         _orders[device] = _static_tensor(device)
     for check in _checks:
-        if device not in check.tags:
+        if check.key == key and device not in check.tags:
             check.tags[device] = _static_tensor(device)
             _by_address[check.tags[device].data_ptr()] = check
     return True
@@ -73,6 +73,8 @@ def _floats_in(value: Any, depth: int = 3) -> list[Any]:
         value = value.to_local() if hasattr(value, "to_local") else value
         is_plain = type(value) in (torch.Tensor, torch.nn.Parameter) and value.layout == torch.strided
         return [value] if is_plain and value.dtype in CODES and value.device.type in ("cpu", "cuda") else []
+    if not isinstance(value, dict) and depth == 3 and hasattr(value, "__dataclass_fields__"):
+        value = members(value)
     items = value.values() if isinstance(value, dict) else value if isinstance(value, (tuple, list)) else ()
     return [tensor for item in items for tensor in _floats_in(item, depth - 1)] if depth else []
 
@@ -82,9 +84,9 @@ def is_small(tensor: Any) -> bool:
 
 
 def _stand_in(tensor: Any, is_first: bool) -> Any:
-    """For an input: the greatest value of each row, which the compiler works out as it makes the row.
+    """For an input or a further output: the greatest value of each row, which the compiler works out as it makes the row.
 
-    Were the input itself stored for the check, it would be kept for the backward pass too. And Inductor would lay a
+    Were the tensor itself stored for the check, it would be kept for the backward pass too. And Inductor would lay a
     table of positions out as it liked, and within a checkpoint hand that layout to attention kernels that refuse it.
     An image is stored anyway.
     """
@@ -102,8 +104,8 @@ def _is_stored(module: Any) -> bool:
 
 
 class Check:
-    def __init__(self, native: Any, watched: Watched, layers: bool) -> None:
-        self.native, self.place = native, watched.place
+    def __init__(self, native: Any, watched: Watched, key: int, layers: bool) -> None:
+        self.native, self.place, self.key = native, watched.place, key
         self.role = int(Role.PARENT if watched.role == Role.BLOCK else watched.role)
         self.is_wanted = layers or watched.role in (Role.BLOCK, Role.ROOT) or _is_stored(watched.module)
         # PyTorch saves what is computed from a checked tensor, and does not compute it again for the backward pass. For
@@ -125,8 +127,10 @@ class Check:
         if self.only_if_small and not is_small(outputs[0]):
             return
         device = outputs[0].device
-        if _prepare(str(device)) and str(device) in self.tags:
+        if _prepare(self.key, str(device)) and str(device) in self.tags:
             given = [each.detach() for each in _floats_in(inputs, 4) if each.device == device]
             stand_ins = [_stand_in(each, i == 0) for i, each in enumerate(given)]
-            # Further outputs, such as the logits beside a loss, have been checked or will be as inputs.
-            torch.ops.gpulog.check(outputs[0].detach(), stand_ins, self.tags[str(device)], _orders[str(device)], flags)
+            # A loss tells of the logits beside it.
+            own = [each.detach() for each in (outputs if outputs[0].dim() else outputs[:1]) if each.device == device]
+            own = own[:1] + [_stand_in(each, False) for each in own[1:]]
+            torch.ops.gpulog.check(own, stand_ins, self.tags[str(device)], _orders[str(device)], flags)

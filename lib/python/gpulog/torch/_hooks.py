@@ -45,7 +45,8 @@ class Probe:
         # Parameters' gradients cannot tell of a fault in a module that has none. PyTorch's own hardly ever have one.
         is_bare = watched.role in (Role.LEAF, Role.INNER_LEAF) and not module._parameters
         self.follows_backward = is_bare and not type(module).__module__.startswith("torch.")
-        self.compiled = _compiled.Check(native, watched, layers)
+        self.layers = layers
+        self.compiled = _compiled.Check(native, watched, key, layers)
         # For a block: the hooks within it that come and go, each with its table and the depth from which it is there.
         self.inner: list[tuple[weakref.ref[Any], Any, int]] = []
         self.depth = _LEAVES
@@ -72,6 +73,8 @@ class Probe:
         if is_dynamo_compiling():
             self.compiled.trace(flags, (arguments, keywords), output)
             return
+        if self.layers and torch.is_inference_mode_enabled():  # There, nothing tells of a write in place.
+            flags |= _compiled.AT_ONCE
         self.native.leave(self.place, self.role, flags, (arguments, keywords), output)
         if self.follows_backward and is_grad_enabled():
             _backward.check_what_is_passed_back(self.native, self.place, arguments, output)

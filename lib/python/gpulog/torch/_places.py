@@ -6,6 +6,8 @@ import collections
 import enum
 import fnmatch
 import re
+import types
+import weakref
 from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
@@ -42,10 +44,16 @@ class Watched(NamedTuple):
     role: Role
 
 
+class Parameters(NamedTuple):
+    place: int  # Their module's.
+    module: Callable[[], Any]
+    places: dict[str, int | None]
+
+
 class Settings(NamedTuple):
     places: list[Place]
     loss_place: int
-    parameters: list[tuple[int, dict[str, Any], dict[str, int | None]]]  # A module's place, its own, and their places.
+    parameters: list[Parameters]
     every: int
     limits_lines: bool
     gradients: bool
@@ -100,20 +108,24 @@ class Tree:
         self, model: Any, name: str | None, include: str | Iterable[str], exclude: str | Iterable[str]
     ) -> None:
         self.modules: list[Watched] = []
-        self.parameters: list[tuple[int, dict[str, Any], dict[str, int | None]]] = []
+        self.parameters: list[Parameters] = []
         self._prefix = f"{name}." if name else ""
         self._include, self._exclude = _Patterns("include", include), _Patterns("exclude", exclude)
         self._rows: list[list[Any]] = [[name or type(model).__name__, 0, 0, 0]]  # Name, parent, end and depth.
         self._seen = {id(model)}
+        self._lists: set[int] = set()  # They run no code, and so are never to blame.
         self.loss_place = self._add("loss", 0)
         self._walk(model, "", 0, Role.ROOT, False, False, False)
         self._include.check()
         self._exclude.check()
         summed_in = self._choose_figures()
         self.places = [
-            Place(_shortened(name), parent, end, summed_in.get(place, _NO_PLACE))
+            Place(_shortened(name), self._called_around(parent), end, summed_in.get(place, _NO_PLACE))
             for place, (name, parent, end, _) in enumerate(self._rows)
         ]
+
+    def _called_around(self, place: int) -> int:
+        return self._called_around(self._rows[place][1]) if place and place in self._lists else place
 
     def _add(self, path: str, parent: int) -> int:
         self._rows.append([self._prefix + path, parent, len(self._rows) + 1, self._rows[parent][3] + 1])
@@ -134,15 +146,20 @@ class Tree:
             and not isinstance(module, torch.jit.ScriptModule)
         ):
             self.modules.append(Watched(module, place, role))
+        if not _is_called(module):
+            self._lists.add(place)
         dot = f"{path}." if path else ""
 
-        own = module._parameters if isinstance(module._parameters, dict) else dict(module._parameters.items())
+        own = dict(module._parameters.items())
         places: dict[str, int | None] = {}
         for name, parameter in own.items():
             is_in, is_out = self._include.match(dot + name) or included, self._exclude.match(dot + name) or excluded
             places[name] = self._add(dot + name, place) if is_in and not is_out and parameter is not None else None
         if is_watched or any(places.values()):
-            self.parameters.append((place, own, places))
+            scripted = None if isinstance(module._parameters, dict) else types.SimpleNamespace(_parameters=own)
+            self.parameters.append(
+                Parameters(place, weakref.ref(module) if scripted is None else lambda: scripted, places)
+            )
 
         in_block = in_block or (role == Role.BLOCK and bool(self.modules) and self.modules[-1].place == place)
         parent, leaf = (Role.INNER_PARENT, Role.INNER_LEAF) if in_block else (Role.PARENT, Role.LEAF)

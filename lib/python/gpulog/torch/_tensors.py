@@ -42,6 +42,11 @@ def plain(tensor: Any) -> Any:
     return tensor if tensor is None or not tensor.is_complex() else torch.view_as_real(tensor.detach().resolve_conj())
 
 
+def members(value: Any) -> list[Any]:
+    """Of a dataclass."""
+    return [getattr(value, name, None) for name in value.__dataclass_fields__]
+
+
 @torch.compiler.disable
 def session_of(device: int) -> int:
     return int((_sessions.host_session() if device < 0 else _sessions.session_of(device)).handle)

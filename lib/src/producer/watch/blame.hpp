@@ -15,40 +15,57 @@ GPULOG_INLINE bool contains(const tripwire::Place* places, u32 module, u32 place
   return module <= place && place < places[module].end;
 }
 
-/// Null if there is none.
-GPULOG_INLINE const Extremes* bad_input_of(const TripwireLaunch& launch, const Readings& readings, const Probe& probe) {
+struct BadInput {
+  bool exists;
+  bool is_first;
+  bool is_nan;
+};
+
+GPULOG_INLINE BadInput bad_input_of(const TripwireLaunch& launch, const Readings& readings, const Probe& probe) {
+  BadInput input{};
   GPULOG_NO_UNROLL
   for (u32 i = 0; i < launch.count; ++i) {
-    if ((probe.inputs >> i & 1) != 0 && is_bad(readings.extremes[i], probe.part)) return &readings.extremes[i];
+    if ((probe.inputs >> i & 1) == 0 || !is_bad(readings.extremes[i], probe.part)) continue;
+    input = {true, !input.exists && i == probe.first_input, readings.extremes[i].has_nan()};
   }
-  return nullptr;
+  return input;
 }
 
 /// The finding for the first bad probe of a pass.
 GPULOG_INLINE Finding blame_probe(const TripwireLaunch& launch, const Readings& readings, u32 index,
-                                  const TripwireState::Pass& pass) {
+                                  TripwireState::Pass& pass) {
   const tripwire::Place* places = launch.places;
   const Probe& probe = launch.probes[index];
   Finding finding{0, 0, probe.place, probe.place, probe.part, readings.extremes[index].has_nan(), 0, {}};
+  if (probe.part == Part::kParameter) finding.module = places[probe.place].parent;
   for (; probe.part != Part::kPassedBack && finding.magnitudes < pass.magnitudes; ++finding.magnitudes)
     finding.before[finding.magnitudes] = pass.latest[finding.magnitudes];
-  const Extremes* input = bad_input_of(launch, readings, probe);
-  if (input == nullptr) return finding;
+  const BadInput input = bad_input_of(launch, readings, probe);
+  if (!input.exists) return finding;
 
-  // It arose in code between the last good output and this module, or came into a module around both.
-  finding.module = pass.magnitudes == 0 ? 0 : places[probe.place].parent;
-  while (finding.module != 0 && !contains(places, finding.module, pass.latest[0].place))
+  // It arose in code between the last good output and this module, unless it came into the module around both.
+  finding.module = places[probe.place].parent;
+  while (pass.magnitudes != 0 && !contains(places, finding.module, pass.latest[0].place))
     finding.module = places[finding.module].parent;
-  GPULOG_NO_UNROLL
-  for (u32 later = index + 1; later < launch.count; ++later) {
-    const Probe& outer = launch.probes[later];
-    if (outer.part == Part::kOutput && contains(places, outer.place, finding.module) &&
-        bad_input_of(launch, readings, outer) != nullptr)
-      finding.module = places[outer.place].parent;
-  }
   finding.part = Part::kInput;
-  finding.is_nan = input->has_nan();
+  finding.is_nan = input.is_nan;
+  pass.is_from_afar = !input.is_first || pass.magnitudes == 0;
   return finding;
+}
+
+/// Takes in the call of a module around a pending finding's. Returns whether that settles it.
+GPULOG_INLINE bool widen_blame(const TripwireLaunch& launch, const Readings& readings, const Probe& outer,
+                               TripwireState& state) {
+  Finding& finding = state.suspect;
+  const BadInput input = bad_input_of(launch, readings, outer);
+  if (!input.exists) {
+    if (state.pass.is_from_afar) finding.module = outer.place;  // Modules between the two may not be checked.
+    return true;
+  }
+  finding.module = launch.places[outer.place].parent;
+  state.pass.is_from_afar = !input.is_first;
+  if (outer.place == 0) finding.tensor = 0;
+  return outer.place == 0;
 }
 
 /// A backward pass went wrong in the module that has both good and bad gradients, while at most one of its children

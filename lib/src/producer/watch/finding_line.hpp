@@ -7,7 +7,7 @@ namespace gpulog::detail {
 
 /// A site has the first of these, the next for as many magnitudes as there are, and then one bare string.
 inline constexpr const char* kFindingFormats[] = {
-    "first {value} in {module}, {direction} pass: seen in the {part} of {tensor}",
+    "first {value} in {module} ({direction}): seen in the {part} of {tensor}",
     "; largest magnitudes before it: {before_1} {magnitude_1:.3g}", ", {before_2} {magnitude_2:.3g}",
     ", {before_3} {magnitude_3:.3g}"};
 
@@ -67,7 +67,7 @@ GPULOG_INLINE void write_finding(const TripwireLaunch& launch, const Finding& fi
   LineBuilder line{launch.memory->line, 6 * 2 + finding.magnitudes * 10U};
   line.add_text(finding.is_nan ? "NaN" : "Inf");
   line.add_text(places[finding.module].name);
-  line.add_text(is_backward(finding.part) ? "backward" : "forward");
+  line.add_text(finding.part == Part::kParameter ? "update" : is_backward(finding.part) ? "backward" : "forward");
   line.add_text(name_of(finding.part));
   line.add_text(places[finding.tensor].name);
   GPULOG_NO_UNROLL

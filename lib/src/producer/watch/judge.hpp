@@ -6,10 +6,23 @@
 
 namespace gpulog::detail {
 
-/// Whether the probes that were left unread must be read now, to find the first bad one.
-GPULOG_INLINE bool is_tripped_by(const Probe& probe, const Extremes& extremes, const TripwireState::Pass& pass) {
-  return !pass.has_fault && is_bad(extremes, probe.part) &&
-         (probe.part == Part::kOutput || (probe.part == Part::kPassedBack && !pass.has_suspect));
+GPULOG_INLINE bool is_awaited(const TripwireLaunch& launch, const TripwireState& state, const Probe& probe) {
+  return state.pass.is_pending && probe.part == Part::kOutput &&
+         contains(launch.places, probe.place, state.suspect.module);
+}
+
+/// For a bad probe. What the model returns is never excused.
+GPULOG_INLINE bool is_excused(const TripwireLaunch& launch, const TripwireState& state, const Probe& probe) {
+  return probe.part == Part::kOutput && probe.place != 0 && !state.pass.has_fault &&
+         (state.pass.is_excusing || launch.marks[probe.place].is_harmless);
+}
+
+/// Whether the probes that were left unread must be read now, to place the first bad one.
+GPULOG_INLINE bool is_tripped_by(const TripwireLaunch& launch, const TripwireState& state, const Probe& probe,
+                                 const Extremes& extremes) {
+  if (state.pass.has_fault) return is_awaited(launch, state, probe);
+  return is_bad(extremes, probe.part) && !is_excused(launch, state, probe) &&
+         (probe.part == Part::kOutput || (probe.part == Part::kPassedBack && !state.pass.has_suspect));
 }
 
 class Judge {
@@ -18,32 +31,19 @@ class Judge {
       : launch_{launch}, state_{state}, pass_{state.pass}, step_{step} {}
 
   GPULOG_INLINE void judge(const Readings& readings) {
-    if (launch_.count != 0) {
+    if (launch_.count != 0 && launch_.probes[0].part != Part::kParameter) {
       launch_.open(state_.schedule, step_);
       if (state_.step != step_) store(&launch_.board->verdict.last_step, state_.step = step_);
     }
-    u32 first_bad = kMaxProbes;
-    Finding finding;  // NOLINT(cppcoreguidelines-pro-type-member-init): set with `first_bad`.
+    bool is_settled = false;
     GPULOG_NO_UNROLL
     for (u32 index = 0; index < launch_.count; ++index) {
-      const Probe& probe = launch_.probes[index];
-      if (probe.part == Part::kInput) continue;
-      if (readings.is_measured[index]) add_figures(probe, readings.figures[index]);
-      if (probe.part == Part::kOutput && !probe.is_occasional && !pass_.has_fault) ++pass_.outputs;
-      if (!readings.is_read[index] || !note(probe, readings.extremes[index])) continue;
-      finding = blame_probe(launch_, readings, index, pass_);
-      if (probe.part != Part::kPassedBack) {
-        first_bad = index;
-        pass_.has_fault = true;
-      } else if (finding.part == Part::kPassedBack) {
-        state_.suspect = finding;
-        pass_.has_suspect = true;
-      }
+      if (launch_.probes[index].part != Part::kInput) is_settled = take(readings, index) || is_settled;
     }
     const bool ends = (launch_.flags & tripwire::kEndsPass) != 0 && state_.schedule.is_open;
     const bool is_backward_fault = ends && pass_.has_bad_gradient && !pass_.has_fault;
-    if (is_backward_fault) finding = blame_gradients(launch_, state_);
-    if (is_backward_fault || first_bad != kMaxProbes) report(finding);
+    if (is_backward_fault) state_.suspect = blame_gradients(launch_, state_);
+    if (is_settled || is_backward_fault || (ends && pass_.is_pending)) report(state_.suspect);
     if (ends) end_pass();
   }
 
@@ -54,15 +54,39 @@ class Judge {
   static constexpr u64 kNsPerRecord = 40'000'000;
   static constexpr u64 kBurstNs = 2000 * kNsPerRecord;
 
+  /// Returns whether this probe settles the pass's finding.
+  GPULOG_INLINE bool take(const Readings& readings, u32 index) {
+    const Probe& probe = launch_.probes[index];
+    if (readings.is_measured[index]) add_figures(probe, readings.figures[index]);
+    if (probe.part == Part::kOutput && !probe.is_occasional && !pass_.has_fault) ++pass_.outputs;
+    const bool is_blamed = readings.is_read[index] && note(probe, readings.extremes[index]);
+    if (is_awaited(launch_, state_, probe)) {
+      pass_.is_pending = !widen_blame(launch_, readings, probe, state_);
+      return !pass_.is_pending;
+    }
+    if (!is_blamed) return false;
+    const Finding finding = blame_probe(launch_, readings, index, pass_);
+    if (probe.part == Part::kPassedBack && finding.part != Part::kPassedBack) return false;
+    state_.suspect = finding;
+    pass_.has_suspect = probe.part == Part::kPassedBack;
+    if (pass_.has_suspect) return false;
+    pass_.has_fault = true;
+    pass_.first_bad = probe.place;
+    pass_.is_pending = finding.part == Part::kInput && probe.place != 0;
+    return !pass_.is_pending;
+  }
+
   /// Returns whether the probe is to be blamed.
   GPULOG_INLINE bool note(const Probe& probe, const Extremes& extremes) {
     if (probe.part == Part::kWeight) return false;
-    if (probe.part == Part::kPassedBack) return is_tripped_by(probe, extremes, pass_);
+    if (probe.part == Part::kPassedBack) return is_tripped_by(launch_, state_, probe, extremes);
     if (probe.part == Part::kGradient) {
       launch_.marks[probe.place].order = state_.earlier_gradients + ++pass_.gradients;
       launch_.marks[probe.place].extremes = extremes;
     }
+    const bool is_end = probe.part == Part::kLoss || (probe.part == Part::kOutput && probe.place == 0);
     if (!is_bad(extremes, probe.part)) {
+      pass_.has_good_end = pass_.has_good_end || is_end;
       if (probe.part == Part::kOutput) note_good_output(probe.place, extremes);
       return false;
     }
@@ -70,12 +94,18 @@ class Judge {
       ++state_.tally.overflows;
       return false;
     }
+    if (is_excused(launch_, state_, probe)) {
+      pass_.is_excusing = true;
+      return false;
+    }
+    pass_.has_bad_end = pass_.has_bad_end || is_end || probe.part == Part::kGradient;
     ++(extremes.has_nan() ? state_.tally.nan : state_.tally.inf);
     pass_.has_bad_gradient = pass_.has_bad_gradient || probe.part == Part::kGradient;
     return probe.part != Part::kGradient && !pass_.has_fault;
   }
 
   GPULOG_INLINE void note_good_output(u32 place, const Extremes& extremes) {
+    pass_.is_excusing = false;
     if (extremes.negative == kInfinityBits) {
       ++state_.tally.minus_inf;
       if (!pass_.has_fault) pass_.masked = place + 1;
@@ -104,9 +134,10 @@ class Judge {
   GPULOG_INLINE void report(Finding& finding) {
     TripwireState::Episode& episode = state_.episode;
     const bool backward = is_backward(finding.part);
-    const bool follows = episode.is_on && (backward || pass_.outputs <= episode.position ||
+    const bool is_update = finding.part == Part::kParameter;
+    const bool follows = episode.is_on && (backward || is_update || pass_.outputs <= episode.position ||
                                            contains(launch_.places, finding.module, episode.module));
-    episode = {episode.passes + 1, finding.module, pass_.outputs, true, backward, episode.was_told};
+    episode = {episode.passes + 1, finding.module, is_update ? ~0U : pass_.outputs, true, backward, episode.was_told};
     pass_.has_fault = true;
     if (follows) return;
 
@@ -124,6 +155,18 @@ class Judge {
     episode.was_told = true;
   }
 
+  /// A model may make NaNs and mask them in each step. Those must not hide a real fault.
+  GPULOG_INLINE void excuse() {
+    launch_.marks[pass_.first_bad].is_harmless = true;
+    store(&launch_.board->verdict.is_bad_now, 0);
+    if (state_.episode.was_told && may_write(Level::kInfo)) {
+      LineBuilder line{launch_.memory->line, 2};
+      line.add_text(launch_.places[pass_.first_bad].name);
+      line.write(launch_.handle, launch_.board->harmless);
+    }
+    state_.episode = {};
+  }
+
   GPULOG_INLINE void end_pass() {
     const Tally tally = state_.tally;
     TripwireState::Episode& episode = state_.episode;
@@ -135,6 +178,8 @@ class Judge {
       state_.has_tallied = true;
       state_.tally = {};
     }
+    if (pass_.has_fault && pass_.has_good_end && !pass_.has_bad_end && state_.suspect.part != Part::kParameter)
+      excuse();
     if (episode.is_on && !pass_.has_fault && tally.overflows == 0 && (!episode.is_backward || pass_.gradients != 0)) {
       store(&launch_.board->verdict.is_bad_now, 0);
       if (episode.was_told && may_write(Level::kInfo))

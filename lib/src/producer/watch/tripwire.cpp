@@ -70,9 +70,9 @@ class Tripwire {
     launch.scale = check.scale;
     std::unique_lock lock{mutex_};
     for (const Probe& probe : std::span{check.probes, std::min(check.count, kMostProbes)}) {
-      launch.probes[launch.count++] = {
-          simplified(probe.tensor), probe.place, probe.inputs, slot_of(probe, launch.handle), probe.part, probe.is_lazy,
-          probe.is_occasional};
+      launch.probes[launch.count++] = {simplified(probe.tensor),      probe.place,       probe.inputs.bits,
+                                       slot_of(probe, launch.handle), probe.part,        probe.is_lazy,
+                                       probe.is_occasional,           probe.inputs.first};
     }
     if (check.count != 0) expected_.open((check.flags & kIsEval) != 0, check.step, launch.every);
     if ((check.flags & kEndsPass) != 0) expected_.is_open = false;
@@ -131,6 +131,8 @@ class Tripwire {
       board_.host->findings[magnitudes] = line(Level::kError, format + "{}", signature + "s");
     }
     board_.host->recovery = line(Level::kInfo, "all is finite again; passes that had NaN or Inf: {passes}", "Q");
+    board_.host->harmless =
+        line(Level::kInfo, "that reached no result, so from now on it is passed over at {tensor}", "s");
     board_.host->tally = RunTimeSite::of({.kind = abi::SiteKind::kFigures,
                                           .function = "tripwire",
                                           .name = places_[0].name,
@@ -165,7 +167,7 @@ class Tripwire {
       readings.is_read[i] = readings.is_measured[i] || !probe.is_lazy;
       if (readings.is_measured[i]) readings.figures[i] = measure_on_host(probe.tensor, launch.scale_of(probe));
       if (readings.is_read[i]) readings.extremes[i] = extremes_on_host(probe.tensor);
-      is_tripped = is_tripped || is_tripped_by(probe, readings.extremes[i], state.pass);
+      is_tripped = is_tripped || is_tripped_by(launch, state, probe, readings.extremes[i]);
     }
     for (u32 i = 0; is_tripped && i < launch.count; ++i) {
       if (!std::exchange(readings.is_read[i], true)) readings.extremes[i] = extremes_on_host(launch.probes[i].tensor);

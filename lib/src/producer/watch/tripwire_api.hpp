@@ -21,6 +21,7 @@ enum class Part : u8 {
   kGradient,    ///< Of a parameter.
   kPassedBack,  ///< The gradient of a module's input. Its inputs are the gradients of the module's outputs.
   kWeight,      ///< Read for its figures alone.
+  kParameter,   ///< Checked on request, between passes.
 };
 
 enum class Group : u8 { kActivation, kEval, kGradient, kWeight, kNone };
@@ -65,10 +66,16 @@ struct Place {
 };
 
 #ifndef __CUDACC__
+/// The other probes of the same check that went into one.
+struct Inputs {
+  u32 bits;
+  u8 first;
+};
+
 struct Probe {
   gpulog_tensor tensor;
   u32 place;
-  u32 inputs;  ///< A bit for each other probe of the same check that went into it.
+  Inputs inputs;
   Part part;
   Group group;
   bool is_lazy;        ///< Read only when figures are due, or once another probe of its check is bad.

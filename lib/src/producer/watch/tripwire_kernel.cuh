@@ -52,7 +52,7 @@ __device__ __forceinline__ void read_share(const TripwireLaunch& launch) {
   const auto measures = [&] {
     Schedule schedule = launch.memory->state.schedule;
     launch.open(schedule, load(launch.handle.step));
-    return __syncthreads_and(probe.is_measured(schedule)) != 0;
+    return __syncthreads_and(probe.is_measured(schedule) ? 1 : 0) != 0;
   };
   if (probe.slot != kNoSlot && measures()) {
     measure_floats(probe.tensor, launch.scale_of(probe), *launch.space);
@@ -135,9 +135,9 @@ __device__ __forceinline__ void trip(const TripwireLaunch& given) {
     readings.figures[each] = whole;
     readings.is_read[each] = readings.is_measured[each] = true;
   }
-  if (__syncthreads_or(index < launch.count &&
-                       is_tripped_by(launch.probes[index], readings.extremes[index], state.pass)) != 0)
-    read_the_rest(launch, readings);
+  const bool is_tripped =
+      index < launch.count && is_tripped_by(launch, state, launch.probes[index], readings.extremes[index]);
+  if (__syncthreads_or(is_tripped ? 1 : 0) != 0) read_the_rest(launch, readings);
   if (index == 0) judge(launch, state, readings, step);
   __syncthreads();
   if (index < kWords) kept_words[index] = state_words[index];

@@ -22,6 +22,7 @@ struct Probe {
   Part part;
   bool is_lazy;
   bool is_occasional;
+  u8 first_input;
 
   [[nodiscard]] GPULOG_INLINE bool is_measured(const Schedule& schedule) const {
     return slot != kNoSlot && (part == Part::kOutput ? schedule.measures_outputs : schedule.measures_gradients);
@@ -39,14 +40,20 @@ struct Tally {
 /// It starts as zeros.
 struct TripwireState {
   struct Pass {
-    u32 outputs;  ///< So far, of those that every pass has.
-    u32 masked;   ///< One more than the last place whose output had -Inf.
+    u32 outputs;    ///< So far, of those that every pass has.
+    u32 masked;     ///< One more than the last place whose output had -Inf.
+    u32 first_bad;  ///< The place of the probe that made the fault.
     u32 gradients;
     u32 slots;
     u8 magnitudes;
     bool has_fault;
     bool has_bad_gradient;
     bool has_suspect;
+    bool is_pending;    ///< The fault was seen in an input, and the inputs of the modules around it are yet to come.
+    bool is_from_afar;  ///< That input need not have come from the last good output, so it may have been made anywhere.
+    bool is_excusing;   ///< Bad outputs follow one that has proved harmless.
+    bool has_good_end;  ///< The model's output, or the loss.
+    bool has_bad_end;
     tripwire::Magnitude latest[tripwire::kMagnitudes];
   };
   /// The passes from a fault to the next in which all is finite.
@@ -63,7 +70,8 @@ struct TripwireState {
   Pass pass;
   Episode episode;
   Tally tally;
-  Finding suspect;  ///< The module that first passed a bad gradient back. It counts if a parameter's turns out bad.
+  /// One that is pending; or the module that first passed a bad gradient back, which counts if a parameter's is bad.
+  Finding suspect;
   u64 earlier_gradients;
   u64 step;
   u64 paid_until_ns;  ///< When the figures so far will have been earned.
@@ -79,6 +87,7 @@ struct Mark {
   u32 mixed_child;
   u8 mixed_children;
   u8 has;
+  bool is_harmless;  ///< A bad value in its output has come to nothing.
 };
 
 /// The figures of one name, until the end of the pass.
@@ -95,6 +104,7 @@ struct TripwireBoard {
   u64 is_closed;
   SiteRef findings[tripwire::kMagnitudes + 1];  ///< By the number of magnitudes.
   SiteRef recovery;
+  SiteRef harmless;
   SiteRef tally;
 };
 
