@@ -139,6 +139,13 @@ def test_parameters_that_are_made_later_or_sparse_are_watched(log):
     assert [line["fields"]["tensor"] for line in log.lines(level="error")] == ["0.weight"]
 
 
+def test_a_scripted_part_has_its_gradients_watched(log):
+    model = nn.Sequential(torch.jit.script(plain_model()), nn.Linear(2, 2, device=DEVICE))
+    gpulog.torch.watch(model)
+    train(model)
+    assert set(log.figures("gradient")) == dict(model.named_parameters()).keys()
+
+
 def test_nothing_is_kept_alive_by_the_watcher_or_by_an_exception(log):
     model = blocks()
     watcher = gpulog.torch.watch(model, every=0)

@@ -65,7 +65,7 @@ class Watcher:
         _watchers.add(self)
 
     def first_bad(self, *, wait: bool = False) -> FirstBad:
-        """The first bad value in the work that the GPU has done. `wait` checks the parameters too, and waits for all."""
+        """The first bad value in what the GPU has done. `wait` checks the parameters too, and waits for all."""
         if self._last is not None:
             return self._last
         if wait:
@@ -91,7 +91,7 @@ class Watcher:
         )
 
     def end_pass(self) -> None:
-        """For evaluation that calls parts of the model and never the model itself: what has run so far was one batch."""
+        """For evaluation that calls only parts of the model: what has run so far was one batch."""
         self._native.turn_to(_sessions.state.steps)
 
     def remove(self) -> None:

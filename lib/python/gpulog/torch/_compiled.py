@@ -84,7 +84,7 @@ def is_small(tensor: Any) -> bool:
 
 
 def _stand_in(tensor: Any, is_first: bool) -> Any:
-    """For an input or a further output: the greatest value of each row, which the compiler works out as it makes the row.
+    """For an input or a further output: the greatest value of each row, which fuses with what makes the row.
 
     Were the tensor itself stored for the check, it would be kept for the backward pass too. And Inductor would lay a
     table of positions out as it liked, and within a checkpoint hand that layout to attention kernels that refuse it.

@@ -96,6 +96,13 @@ def _is_called(module: Any) -> bool:
     return type(module) not in (torch.nn.ModuleList, torch.nn.ModuleDict)
 
 
+def _reference_to(module: Any) -> Callable[[], Any]:
+    if isinstance(module._parameters, dict):
+        return weakref.ref(module)
+    scripted = types.SimpleNamespace(_parameters=dict(module._parameters.items()))
+    return lambda: scripted
+
+
 def _is_block(module: Any, parent: Any) -> bool:
     """One of a list of modules, with layers in it."""
     children = _children(module)
@@ -150,16 +157,12 @@ class Tree:
             self._lists.add(place)
         dot = f"{path}." if path else ""
 
-        own = dict(module._parameters.items())
         places: dict[str, int | None] = {}
-        for name, parameter in own.items():
+        for name, parameter in module._parameters.items():
             is_in, is_out = self._include.match(dot + name) or included, self._exclude.match(dot + name) or excluded
             places[name] = self._add(dot + name, place) if is_in and not is_out and parameter is not None else None
         if is_watched or any(places.values()):
-            scripted = None if isinstance(module._parameters, dict) else types.SimpleNamespace(_parameters=own)
-            self.parameters.append(
-                Parameters(place, weakref.ref(module) if scripted is None else lambda: scripted, places)
-            )
+            self.parameters.append(Parameters(place, _reference_to(module), places))
 
         in_block = in_block or (role == Role.BLOCK and bool(self.modules) and self.modules[-1].place == place)
         parent, leaf = (Role.INNER_PARENT, Role.INNER_LEAF) if in_block else (Role.PARENT, Role.LEAF)
