@@ -2,7 +2,7 @@ find_package(Threads REQUIRED)
 
 # The producer that the Python tests drive. Without nvcc its scenarios compile as plain C++.
 set(scenarios producer/messages.cu producer/misuse.cu producer/steps.cu producer/timing.cu)
-add_executable(test-producer producer/main.cpp ${scenarios})
+add_executable(test-producer producer/main.cpp producer/host_waits.cpp ${scenarios})
 gpulog_configure(test-producer)
 target_link_libraries(test-producer PRIVATE gpulog::gpulog Threads::Threads ${CMAKE_DL_LIBS})
 if(GPULOG_WITH_CUDA)

@@ -5,7 +5,7 @@ import signal
 
 import pytest
 
-from support.processes import eventually, read_lines
+from support.processes import eventually, read_lines, sanitizer
 
 QUICK = 'stall_after = "500ms"\n'
 
@@ -51,6 +51,23 @@ def test_no_wait_hides_another(either):
     either.producer("wait", nested=True, pause="waiting").paused()
     (stall,) = eventually(lambda: [line for line in daemon.lines(event="stalled") if "waits" in line["fields"]])
     assert sorted(map(int, re.findall(r"\((\d+)\)", stall["message"]))) == list(range(1, 13))
+
+
+def test_a_wait_that_ends_before_one_within_it_stays_ended(host):
+    if sanitizer():
+        pytest.skip("a sanitizer must be told of fibers")
+    daemon = host.daemon(QUICK)
+    host.producer("fibers", pause="waiting").paused()
+    (stall,) = eventually(lambda: daemon.lines(event="stalled"))
+    assert re.findall(r"\((.*?)\)", stall["message"]) == ["last"]
+
+
+def test_a_stall_that_takes_the_place_of_another_is_named(host):
+    daemon = host.daemon(QUICK)
+    job = host.producer("stalls_in_turn", pause="second,third").paused()
+    eventually(lambda: any("(second)" in line["message"] for line in daemon.lines(event="stalled")))
+    job.resume().paused(2)
+    assert eventually(lambda: any("(third)" in line["message"] for line in daemon.lines(event="stalled")))
 
 
 def test_one_lane_that_stays_in_the_last_of_many_waits_is_named_with_all_its_values(either):

@@ -134,6 +134,8 @@ def test_pip_installs_the_package_and_the_programs(host, origin):
             cwd=host.path,
         )
     run(folder / "pip", "install", "--no-index", what, GPULOG_BUILD=BUILD)
+    (watcher,) = host.path.glob("venv/lib/*/site-packages/gpulog/_native/lib/gpulog/_watcher.abi3.so")
+    run(folder / "python", "-c", "import _watcher; _watcher.Watch", cwd=watcher.parent)
     script = (
         "import gpulog, os; gpulog.log(loss=0.25); assert os.path.exists(gpulog.include_dir() + '/gpulog/gpulog.hpp')"
     )

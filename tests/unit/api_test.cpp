@@ -98,7 +98,7 @@ TEST(Watch, GivesTheFiguresOfAStridedArray) {
   gpulog::Collector collector{kHostOnly};
   const short values[] = {3, 100, -4, 100};
   gpulog::watch(collector, {{"even", values, {2}, {2}}});
-  EXPECT_EQ(collector.take().at(0).text, "nan=0 inf=0 min=-4 max=3 mean=-0.5 l2=5");
+  EXPECT_EQ(collector.take().at(0).text, "nan=0 inf=0 min=-4 max=3 mean=-0.5 l2=5 zeros=0 under_fp16=0 under_fp8=0");
   EXPECT_THROW(gpulog::watch(collector, {{"negative", values, {-1}}}), std::invalid_argument);
 }
 

@@ -59,6 +59,21 @@ TEST_F(Spans, ALaunchRunsFromItsFirstEntryToItsLastExitAcrossGaps) {
   EXPECT_THAT(durations(), ElementsAre(600));
 }
 
+TEST_F(Spans, ALoopOfManySecondsIsOneLaunchThoughItsCacheIsFilledAnewAtEachTurn) {
+  constexpr u64 kTurn = 100'000'000;
+  alive = 0;
+  for (u64 turn = 1; turn <= 100; ++turn) piece(1, 0, turn * kTurn, turn * kTurn + 10, (turn - 1) * kTurn + 10);
+  EXPECT_THAT(durations(), ElementsAre(99 * kTurn + 10));
+}
+
+TEST_F(Spans, ReplaysAreCutAtTheirFirstBlockThoughALowerOneOfItsStripeFollows) {
+  for (u64 start = 1000, seen = 0; start <= 4000; seen = start + 30, start += 1000) {
+    piece(1, abi::kSpanStripes, start, start + 10, seen);
+    piece(1, 0, start + 20, start + 30, start + 10);
+  }
+  EXPECT_THAT(durations(), ElementsAre(30, 30, 30, 30));
+}
+
 TEST_F(Spans, LaunchesThatOverlapStayApart) {
   piece(1, 0, 100, 200);
   piece(2, 0, 150, 250);

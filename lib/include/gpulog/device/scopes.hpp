@@ -132,6 +132,8 @@ class WaitScope {
 
   /// Lanes may leave at different times, so each takes away only itself.
   GPULOG_INLINE ~WaitScope() {
+    // A coroutine's wait can end before one that began within it, and must not come back.
+    if (!kOnGpu && before_ != 0 && replace_if(true, lane_, before_) == 0) before_ = 0;
     if (!kOnGpu && before_ != 0) outer_.restore();
     replace_if(is_open_, lane_, before_);
   }

@@ -2,6 +2,7 @@
 
 #include <bitset>
 #include <cstring>
+#include <ranges>
 
 #include "gpulog/device/room.hpp"
 #include "sinks/output/notice.hpp"
@@ -56,7 +57,7 @@ void EventRing::find_owners() {
     std::memcpy(&header, entry.data(), sizeof header);
     const auto kind = abi::SiteKind{header.kind};
     // The reader's process can write the catalog too.
-    if (gpu_ != nullptr && kind == abi::SiteKind::kWait && header.cell == abi::kWaitTables + 1)
+    if (kind == abi::SiteKind::kWait && header.cell == abi::kWaitTables + 1)
       notice(
           "more than 32 GPULOG_WAIT sites have been reached, so they share tables, and one inside another may hide it");
     if (header.cell != 0 && header.cell + abi::share_of(kind) <= size_of(pool_of(kind)))
@@ -64,12 +65,25 @@ void EventRing::find_owners() {
   }
 }
 
+/// A lane can stay while others of its place come and go. Its byte has few bits, so it counts after several looks.
+u64 EventRing::Sighting::renew(const abi::WaitTable::Place& note, u64 now) {
+  constexpr i64 kSureNs = 1'500'000'000;
+  const u64 latest = join(note.site | u32{note.entry} << 16, std::ranges::max(note.lanes));
+  if (std::exchange(entry, latest) != latest) since_ns = now;
+  u64 oldest = since_ns;
+  for (std::size_t i = 0; i < lanes.size(); ++i) {
+    if (std::exchange(lanes[i], note.lanes[i]) != note.lanes[i]) lanes_since_ns[i] = now;
+    if (lanes[i] != 0 && static_cast<i64>(now - lanes_since_ns[i]) >= kSureNs)
+      oldest = std::min(oldest, lanes_since_ns[i]);
+  }
+  return oldest;
+}
+
 /// Lists the waits that the last look saw too. Younger ones may be changing as they are read, and matter to nobody.
 void EventRing::fetch_waits() {
   constexpr u64 kLastingNs = 100'000'000;
   const u64 now = static_cast<u64>(unix_time_ns()) - load_shared(&segment_->status().clock_offset_ns);
-  u64* published = segment_->view().words(segment_->view().layout().waits);
-  u64 count = 0;
+  std::multimap<u32, abi::Wait> lasting;  // By their rank in their table, so that each site shows if not all fit.
   decltype(sightings_) sightings;
   std::bitset<abi::kWaitTables> in_use;
   for (const Owner& site : owners_) {
@@ -80,27 +94,29 @@ void EventRing::fetch_waits() {
     places_.resize(abi::kWarpPlaces);
     fetch_to(places_.data(), control_->waits[table].places, sizeof control_->waits[table].places);
     std::vector<abi::WaitTable::FurtherValues> further;
+    u32 rank = 0;
     for (u32 place = 0; place < abi::kWarpPlaces; ++place) {
       const abi::WaitTable::Place& note = places_[place];
       if (std::bit_cast<std::array<u64, 4>>(note.lanes) == std::array<u64, 4>{}) continue;
-      const u64 entry = join(note.site | u32{note.entry} << 16, std::ranges::max(note.lanes));
       const auto earlier = sightings_.find({table, place});
-      const u64 since_ns =
-          earlier != sightings_.end() && earlier->second.entry == entry ? earlier->second.since_ns : now;
-      sightings[{table, place}] = {entry, since_ns};
-      if (static_cast<i64>(now - since_ns) < i64{kLastingNs} || count == abi::kWarpPlaces) continue;
+      Sighting& sighting = sightings[{table, place}] = earlier != sightings_.end() ? earlier->second : Sighting{};
+      const u64 since_ns = sighting.renew(note, now);
+      if (static_cast<i64>(now - since_ns) < i64{kLastingNs}) continue;
 
       const auto inside = static_cast<u64>(32 - std::ranges::count(note.lanes, 0));
       abi::Wait wait{inside, note.site, since_ns, note.block_x, note.block_yz, {}};
       if (further.empty()) further = fetch(control_->waits[table].further, abi::kWarpPlaces);
       std::copy_n(further[place].words, std::size(wait.values) - std::size(note.values),
                   std::ranges::copy(note.values, wait.values).out);
-      for (const u64 word : std::bit_cast<std::array<u64, sizeof wait / 8>>(wait)) store_shared(published++, word);
-      ++count;
+      lasting.emplace(rank++, wait);
     }
   }
   sightings_ = std::move(sightings);
-  store_shared(&segment_->status().open_waits, count);
+  u64* published = segment_->view().words(segment_->view().layout().waits);
+  for (const abi::Wait& wait : lasting | std::views::values | std::views::take(abi::kWarpPlaces)) {
+    for (const u64 word : std::bit_cast<std::array<u64, sizeof wait / 8>>(wait)) store_shared(published++, word);
+  }
+  store_shared(&segment_->status().open_waits, std::min<u64>(lasting.size(), abi::kWarpPlaces));
 }
 
 void EventRing::fetch_spans() {

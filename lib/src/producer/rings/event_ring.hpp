@@ -24,6 +24,11 @@ class EventRing final : public WriterSide {
   struct Sighting {
     u64 entry;
     u64 since_ns;
+    std::array<u8, 32> lanes;
+    std::array<u64, 32> lanes_since_ns;
+
+    /// Returns since when someone has been in the place without a break.
+    u64 renew(const abi::WaitTable::Place& note, u64 now);
   };
 
   bool fetch_totals() override;

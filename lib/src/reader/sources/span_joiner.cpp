@@ -10,6 +10,7 @@ using namespace std::chrono_literals;
 constexpr Clock::duration kQuietFor = 1s;
 constexpr std::size_t kMaxLaunches = 1 << 14;
 constexpr std::size_t kOpenStretches = 4;
+constexpr u64 kBlockBits = ~0ULL << 32;
 
 }  // namespace
 
@@ -31,7 +32,7 @@ void SpanJoiner::note_open_ones(Batch& batch) {
 }
 
 bool SpanJoiner::Launch::starts_replay(const Stretch& next, const Stretch& before) const {
-  return next.repeats_a_block_of(before) || (is_replayed && next.step != before.step);
+  return next.shares_a_mark_with(before, kBlockBits) || (is_replayed && next.step != before.step);
 }
 
 void SpanJoiner::count_open(Launch& launch) {
@@ -43,17 +44,23 @@ void SpanJoiner::count_open(Launch& launch) {
 }
 
 void SpanJoiner::Stretch::join(const Stretch& other) {
+  const bool is_earlier = other.first_end_ns < first_end_ns;
   if (other.end_ns >= end_ns) step = other.step;
   start_ns = std::min(start_ns, other.start_ns);
   first_end_ns = std::min(first_end_ns, other.first_end_ns);
   end_ns = std::max(end_ns, other.end_ns);
   is_spoiled = is_spoiled || other.is_spoiled;
-  std::ranges::transform(inverted_blocks, other.inverted_blocks, inverted_blocks.begin(), std::ranges::max);
+  std::ranges::transform(lowest_blocks, other.lowest_blocks, lowest_blocks.begin(), std::ranges::max);
+  for (std::size_t i = 0; i < first_blocks.size(); ++i) {
+    if (first_blocks[i] == 0 || (is_earlier && other.first_blocks[i] != 0)) first_blocks[i] = other.first_blocks[i];
+  }
 }
 
-bool SpanJoiner::Stretch::repeats_a_block_of(const Stretch& other) const {
-  for (std::size_t i = 0; i < inverted_blocks.size(); ++i) {
-    if (inverted_blocks[i] != 0 && inverted_blocks[i] == other.inverted_blocks[i]) return true;
+bool SpanJoiner::Stretch::shares_a_mark_with(const Stretch& other, u64 bits) const {
+  for (std::size_t i = 0; i < first_blocks.size(); ++i) {
+    for (const u64 own : {first_blocks[i] & bits, lowest_blocks[i] & bits}) {
+      if (own != 0 && (own == (other.first_blocks[i] & bits) || own == (other.lowest_blocks[i] & bits))) return true;
+    }
   }
   return false;
 }
@@ -63,8 +70,8 @@ void SpanJoiner::add(Batch& batch, const Site& site, const abi::GroupHead& head,
   const u64 end_ns = head.clock_ns;
   newest_ns_ = std::max(newest_ns_, end_ns);
   Stretch part{.first_end_ns = end_ns, .end_ns = end_ns, .step = head.step};
-  const auto inverted_block = static_cast<u32>(piece.lowest_block >> 32);
-  part.inverted_blocks.at(~inverted_block % abi::kSpanStripes) = inverted_block;
+  const std::size_t stripe = (~piece.lowest_block >> 32) % abi::kSpanStripes;
+  part.first_blocks.at(stripe) = part.lowest_blocks.at(stripe) = piece.lowest_block;
   if (piece.first_entry != 0) {
     // The difference of two marks is that of their times, unless the first entry was another launch's.
     const u64 difference = piece.first_entry - abi::entry_mark(end_ns, piece.launch);
@@ -89,6 +96,8 @@ void SpanJoiner::add(Batch& batch, const Site& site, const abi::GroupHead& head,
   // Without an entry of its own, it is of the launch of the piece that took that.
   for (bool joins = piece.lowest_block == 0; stretches.size() > 1; joins = false) {
     Stretch& before = stretches[stretches.size() - 2];
+    // A block that came alive in the very same nanosecond is the same one, however old it is.
+    joins = joins || stretches.back().shares_a_mark_with(before, ~0ULL);
     if (!joins && alive_ns >= before.end_ns && piece.seen_ns >= before.first_end_ns) break;
     before.join(stretches.back());
     stretches.pop_back();

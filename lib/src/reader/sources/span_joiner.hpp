@@ -42,10 +42,13 @@ class SpanJoiner {
     u64 end_ns = 0;
     u64 step = abi::kNoStep;  ///< Of the last piece.
     bool is_spoiled = false;
-    std::array<u32, abi::kSpanStripes> inverted_blocks{};  ///< The lowest that entered, in each stripe.
+    /// For each stripe, the block_mark() of the first piece and the greatest; or zero.
+    std::array<u64, abi::kSpanStripes> first_blocks{};
+    std::array<u64, abi::kSpanStripes> lowest_blocks{};
 
     void join(const Stretch& other);
-    [[nodiscard]] bool repeats_a_block_of(const Stretch& other) const;
+    /// Whether both have a mark that is the same in these bits.
+    [[nodiscard]] bool shares_a_mark_with(const Stretch& other, u64 bits) const;
   };
 
   /// All pieces with one launch id, which the replays of a graph share.

@@ -74,6 +74,7 @@ void WaitWatch::look(Batch& batch, WriterClock& clock, Clock::time_point now, bo
   std::set<Block> stalled_blocks;
   u64 stalled = 0;
   double longest = 0;
+  bool is_news = false;
   for (u64 i = 0; i < count; ++i) {
     abi::Wait wait{};
     copy_shared(&wait, segment_.words(segment_.layout().waits + i * sizeof wait), sizeof wait);
@@ -90,6 +91,7 @@ void WaitWatch::look(Batch& batch, WriterClock& clock, Clock::time_point now, bo
     longest = std::max(longest, group.seconds = std::max(group.seconds, age.count()));
     if (age < stall_after_) continue;
     ++stalled;
+    is_news = is_news || !named_sites_.contains(static_cast<u16>(wait.site));
     if (on_gpu) stalled_blocks.insert(block);
   }
 
@@ -100,11 +102,13 @@ void WaitWatch::look(Batch& batch, WriterClock& clock, Clock::time_point now, bo
   }
   sites_->add_waiting(batch, stalled != 0, stalled, text);
   if (stalled != 0) stalled_seconds_ = std::round(longest * 10) / 10;
-  if (stalled != 0 && groups.size() > reported_sites_) {
-    reported_sites_ = groups.size();
+  std::erase_if(named_sites_, [&](u32 id) { return stalled == 0 || !groups.contains(id); });
+  if (is_news) {
+    is_stalled_ = true;
+    for (const auto& [id, group] : groups) named_sites_.insert(id);
     const Event event{"stalled", Level::kWarn, "stalled: {waits}", {"waits", "warps", "seconds", "blocks"}, true};
     sites_->add_event(batch, event, abi::kNoStep, {text, stalled, stalled_seconds_, ranges_of(stalled_blocks)});
-  } else if (stalled == 0 && std::exchange(reported_sites_, 0) != 0) {
+  } else if (stalled == 0 && std::exchange(is_stalled_, false)) {
     sites_->add_event(batch,
                       {"recovered", Level::kWarn, "recovered: the waits ended after about {seconds} s", {}, true},
                       abi::kNoStep, {stalled_seconds_});

@@ -1,6 +1,8 @@
 // Reports GPULOG_WAIT scopes that stay open.
 #pragma once
 
+#include <set>
+
 #include "reader/sources/site_book.hpp"
 
 namespace gpulog {
@@ -19,7 +21,8 @@ class WaitWatch {
   Clock::duration stall_after_;
   Clock::time_point next_look_;
   bool any_open_ = false;
-  std::size_t reported_sites_ = 0;  ///< How many the last warning named; zero outside a stall.
+  bool is_stalled_ = false;
+  std::set<u32> named_sites_;  ///< By a warning of this stall, and open ever since.
   double stalled_seconds_ = 0;
 };
 
