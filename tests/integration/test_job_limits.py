@@ -65,6 +65,8 @@ def test_a_limit_on_threads_is_named_and_does_not_end_the_job(host, threads):
 @pytest.mark.parametrize("daemon_state", ["running", "never seen", "stopped before", "stopped after"])
 @pytest.mark.parametrize("nap_ms", [0, 400])
 def test_files_that_take_the_numbers_of_closed_descriptors_are_left_alone(host, daemon_state, nap_ms):
+    if sanitizer() == "tsan":
+        pytest.skip("the program races with the library's threads on purpose")
     daemon = None if daemon_state == "never seen" else host.daemon()
     if daemon_state == "stopped before":
         daemon.stop()

@@ -216,7 +216,7 @@ def test_replaying_after_close_is_harmless(rig):
 @pytest.mark.parametrize("child", ["exits", "logs", "stays"])
 def test_a_forked_child_leaves_its_parents_rings_alone(rig, child):
     daemon = rig.daemon()
-    if child == "logs" and sanitizer() == "tsan":
+    if sanitizer() == "tsan":
         pytest.skip("ThreadSanitizer cannot follow a forked child that starts threads")
     tolerant = {"ASAN_OPTIONS": "detect_leaks=0"}  # A child abandons its parent's state on purpose.
     producer = rig.producer("fork", env=tolerant, child=child).wait(-signal.SIGKILL if child == "stays" else 0)

@@ -2,6 +2,9 @@
 
 import signal
 
+import pytest
+
+from support.processes import sanitizer
 from support.python import run_python
 
 
@@ -17,6 +20,8 @@ def test_a_host_assert_says_what_failed_without_a_session(host):
 
 
 def test_a_forked_child_that_logs_is_told_once(host):
+    if sanitizer() == "tsan":
+        pytest.skip("ThreadSanitizer cannot follow a forked child that starts threads")
     host.daemon()
     printed = host.producer("child_logs").wait().err
     assert printed.count("\n") == printed.count("a forked child cannot log") == 1
