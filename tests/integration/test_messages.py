@@ -176,7 +176,10 @@ def test_failed_checks_have_room_when_the_ring_has_none(either):
 def test_never_waiting_still_accounts_for_everything(either):
     daemon = either.daemon()
     options = {"threads": 65536, "each": 4, "rounds": 4, "text": True, "ring_bytes": SMALL_RING}
-    either.producer("flood", env={"GPULOG_ON_FULL": "Drop"}, **options).wait()
+    producer = either.producer("flood", env={"GPULOG_ON_FULL": "Drop"}, pause="open", **options).paused()
+    # Behind a daemon that is slow to answer, the job would count the first records in a file of its own.
+    eventually(lambda: daemon.scrape().samples("gpulog_messages_total"))
+    producer.resume().wait()
     lines, _ = daemon.account(2**20)
     assert_in_thread_order(lines)
 
