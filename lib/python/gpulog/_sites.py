@@ -44,6 +44,10 @@ def placeholders(template: str) -> tuple[str, ...]:
     return names if all(not name or name.isidentifier() for name in names) else ()
 
 
+def is_number(value: Any) -> bool:
+    return isinstance(value, (int, float)) or (is_array(value) and getattr(value, "ndim", None) == 0)
+
+
 def size_of(code: str) -> int:
     return struct.calcsize("<" + code.replace("E", "e"))
 
@@ -76,7 +80,7 @@ def pack(values: Iterable[Any]) -> tuple[str, bytes]:
     parts: list[bytes] = []
     for value in values:
         code, data = "s", b""
-        if isinstance(value, (int, float)) or (is_array(value) and getattr(value, "ndim", None) == 0):
+        if is_number(value):
             code, held = scalar("a value", value)
             if isinstance(held, Array):
                 raise TypeError("gpulog: a message cannot read a GPU value without waiting for it; use gpulog.log")

@@ -9,7 +9,7 @@ from typing import Any
 
 import gpulog
 import gpulog.torch
-from gpulog import _arrays, _sessions
+from gpulog import _sessions, _sites
 
 _watchers: weakref.WeakKeyDictionary[Any, tuple[Any, Any]] = weakref.WeakKeyDictionary()  # With their options.
 
@@ -51,7 +51,4 @@ class Run:
 
 
 def log_numbers(record: str, values: Mapping[str, Any]) -> None:
-    def is_number(value: Any) -> bool:
-        return isinstance(value, (int, float)) or (_arrays.is_array(value) and getattr(value, "ndim", None) == 0)
-
-    gpulog.log({name: value for name, value in values.items() if is_number(value)}, record=record)
+    gpulog.log({name: value for name, value in values.items() if _sites.is_number(value)}, record=record)

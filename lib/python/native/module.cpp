@@ -32,8 +32,6 @@ PyObject* method(PyObject* self, PyObject* arguments) {
   });
 }
 
-u32 number(const Object& value) { return static_cast<u32>(value.integer()); }
-
 Object step_or_none(u64 step) {
   return step == abi::kNoStep ? Object::share(Py_None) : Object::take(PyLong_FromUnsignedLongLong(step));
 }

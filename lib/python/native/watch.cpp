@@ -15,8 +15,6 @@ constexpr std::size_t kSmallBlockBytes = 256 << 10;
 constexpr std::size_t kLargeBlockBytes = 32 << 20;
 constexpr std::size_t kMostSpareBytes = 64 << 20;
 
-u32 number(const Object& value) { return static_cast<u32>(value.integer()); }
-
 }  // namespace
 
 Watch::Watch(const Object& torch, const Object& settings) : reader_{torch} {

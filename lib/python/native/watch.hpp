@@ -10,6 +10,8 @@
 
 namespace gpulog::python {
 
+inline u32 number(const Object& value) { return static_cast<u32>(value.integer()); }
+
 /// What a module is to its model. A launch costs as much as a small layer, so a block's are checked together at its
 /// end; and since a bad value shows in the block's output, the large ones are read only if that is bad.
 enum class Role : u8 { kLeaf, kParent, kBlock, kRoot, kInnerParent, kInnerLeaf };

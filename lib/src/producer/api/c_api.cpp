@@ -32,6 +32,10 @@ gpulog_step_ring no_step_ring{{nullptr, 0}, nullptr};
 
 thread_local uint32_t thread_id = 0;
 
+const gpulog::Gpu* gpu_of(const gpulog_session* session) {
+  return core_of(session) != nullptr ? core_of(session)->gpu() : nullptr;
+}
+
 gpulog::StepWriterSide* side_of(const gpulog_step_ring* ring) {
   return ring != nullptr && core_of(&ring->session) != nullptr ? ring->side.get() : nullptr;
 }
@@ -79,9 +83,7 @@ void gpulog_close_all(int status) {
   survive("the last records may be missing", [status] { gpulog::close_all(status); });
 }
 
-int gpulog_session_on_gpu(const gpulog_session* session) {
-  return core_of(session) != nullptr && core_of(session)->gpu() != nullptr ? 1 : 0;
-}
+int gpulog_session_on_gpu(const gpulog_session* session) { return gpu_of(session) != nullptr ? 1 : 0; }
 
 gpulog_step_ring* gpulog_step_ring_open(gpulog_session* session, const gpulog_step_declaration* declarations,
                                         size_t count, const gpulog_step_layout* layout) {
@@ -140,18 +142,18 @@ int gpulog_session_bind(gpulog_session* session, void* module, void* function) {
 int gpulog_current_gpu() { return gpulog::cuda::current_device(); }
 
 int gpulog_stream_is_idle(gpulog_session* session, CUstream_st* stream) {
-  const gpulog::Gpu* gpu = core_of(session) != nullptr ? core_of(session)->gpu() : nullptr;
+  const gpulog::Gpu* gpu = gpu_of(session);
   return guarded("a stream counts as idle", 1,
                  [&] { return gpu == nullptr || !gpu->context_exists() || gpu->is_idle(stream) ? 1 : 0; });
 }
 
 void gpulog_stream_await(gpulog_session* session, CUstream_st* stream, CUstream_st* other) {
-  if (const gpulog::Gpu* gpu = core_of(session) != nullptr ? core_of(session)->gpu() : nullptr)
+  if (const gpulog::Gpu* gpu = gpu_of(session))
     survive("an array may be read too early", [&] { gpu->order(other, stream); });
 }
 
 int gpulog_await_last_work(gpulog_session* session, uint64_t timeout_ns) {
-  const gpulog::Gpu* gpu = core_of(session) != nullptr ? core_of(session)->gpu() : nullptr;
+  const gpulog::Gpu* gpu = gpu_of(session);
   const std::chrono::nanoseconds patience{std::min<uint64_t>(timeout_ns, INT64_MAX / 2)};
   return guarded("the last records may be missing", 1,
                  [&] { return gpu == nullptr || gpu->is_dead() || gpu->await_work(patience, true) ? 1 : 0; });

@@ -26,6 +26,16 @@ namespace gpulog {
 
 using namespace std::chrono_literals;
 
+namespace {
+
+std::shared_ptr<std::remove_pointer_t<cuda::Event>> make_event(const cuda::Driver& api) {
+  cuda::Event event = nullptr;
+  cuda::check(api.create_event(&event, 0), "create an event");
+  return {event, [&api](cuda::Event made) { api.destroy_event(made); }};
+}
+
+}  // namespace
+
 std::shared_ptr<Gpu> Gpu::current(std::optional<int> ordinal) {
   const cuda::Driver& api = cuda::driver();
   cuda::Context context = nullptr;
@@ -129,18 +139,16 @@ void Gpu::order(cuda::Stream first, cuda::Stream second) const {
   const Scope scope{*this};
   // A capture cannot wait for work outside it, and that has been done long before a replay.
   if (capture_of(first).id != capture_of(second).id) return;
-  cuda::Event event = nullptr;
-  cuda::check(api_.create_event(&event, 0), "create an event");
-  const std::shared_ptr<void> event_owner{event, [this, event](void*) { api_.destroy_event(event); }};
+  const auto event_owner = make_event(api_);
+  cuda::Event event = event_owner.get();
   cuda::check(api_.record_event(event, first), "record an event");
   cuda::check(api_.await_event(second, event, 0), "wait for an event");
 }
 
 bool Gpu::await_work(Clock::duration patience, bool is_exiting) const {
   const Scope scope{*this};
-  cuda::Event event = nullptr;
-  cuda::check(api_.create_event(&event, 0), "create an event");
-  const std::shared_ptr<void> event_owner{event, [this, event](void*) { api_.destroy_event(event); }};
+  const auto event_owner = make_event(api_);
+  cuda::Event event = event_owner.get();
   if (!is_exiting || api_.record_context == nullptr || api_.record_context(context_, event) != cuda::kSuccess) {
     // A blocking stream waits for the default stream, which cannot itself be asked while another thread may capture.
     cuda::Stream stream = nullptr;
