@@ -3,7 +3,6 @@ find_package(Boost 1.81 REQUIRED CONFIG)
 find_package(CLI11 REQUIRED)
 find_package(OpenSSL REQUIRED)
 find_package(PkgConfig REQUIRED)
-find_package(ZLIB REQUIRED)
 find_package(fmt 9 REQUIRED)
 find_package(spdlog REQUIRED)
 find_path(GPULOG_TOML_DIR toml++/toml.h REQUIRED)
@@ -25,23 +24,27 @@ add_library(gpulog_daemon STATIC
   attach/fd_store.cpp attach/pipeline.cpp attach/producer.cpp attach/producers.cpp attach/quotas.cpp
   attach/user_names.cpp
   config/config.cpp config/rules.cpp config/table_reader.cpp
-  control/control_server.cpp control/status.cpp
+  control/control_server.cpp control/relay.cpp control/status.cpp
   http/callers.cpp http/http_server.cpp http/page.cpp
   logs/log_file.cpp logs/log_files.cpp logs/log_router.cpp logs/log_set.cpp logs/tail_hub.cpp
   prometheus/daemon_metrics.cpp prometheus/exporter.cpp prometheus/job_samples.cpp
   service/diagnostics.cpp service/private_run.cpp service/service.cpp service/unix_listener.cpp)
 gpulog_configure(gpulog_daemon)
+# GCC 12 does not see that the allocator of Asio's coroutines has a matching delete.
+set_source_files_properties(control/control_server.cpp control/relay.cpp PROPERTIES
+  COMPILE_OPTIONS $<$<CXX_COMPILER_ID:GNU>:-Wno-mismatched-new-delete>)
 target_include_directories(gpulog_daemon PUBLIC ${GPULOG_TOML_DIR})
 target_compile_definitions(gpulog_daemon PUBLIC SPDLOG_FMT_EXTERNAL SPDLOG_PREVENT_CHILD_FD)
 target_link_libraries(gpulog_daemon PUBLIC
-  gpulog_logs gpulog_json OpenSSL::SSL PkgConfig::prometheus PkgConfig::systemd ZLIB::ZLIB)
+  gpulog_logs gpulog_json OpenSSL::SSL PkgConfig::prometheus PkgConfig::systemd)
 
 add_executable(gpulogd main.cpp)
 gpulog_configure(gpulogd)
 target_link_libraries(gpulogd PRIVATE gpulog_daemon CLI11::CLI11)
 
 add_executable(gpulog_tool
-  cli/client.cpp cli/doctor.cpp cli/line_filter.cpp cli/main.cpp cli/programs.cpp cli/run.cpp cli/status.cpp cli/tail.cpp)
+  cli/client.cpp cli/doctor.cpp cli/line_filter.cpp cli/main.cpp cli/programs.cpp cli/run.cpp cli/status.cpp cli/tail.cpp
+  cli/trace.cpp)
 gpulog_configure(gpulog_tool)
 set_target_properties(gpulog_tool PROPERTIES OUTPUT_NAME gpulog)
 target_link_libraries(gpulog_tool PRIVATE gpulog_logs gpulog_json CLI11::CLI11)

@@ -5,6 +5,7 @@ set(GPULOG_VERSION ${PROJECT_VERSION} CACHE INTERNAL "")
 
 include(cmake/Toolchain.cmake)
 find_package(Threads REQUIRED)
+find_package(ZLIB REQUIRED)
 find_package(fmt 9 REQUIRED)
 
 # What the library and the daemon share.
@@ -44,23 +45,31 @@ add_library(gpulog_core STATIC
   src/sinks/lines/line_sink.cpp
   src/sinks/lines/text_format.cpp
   src/sinks/output/device.cpp
+  src/sinks/output/gzip.cpp
   src/sinks/output/notice.cpp
   src/sinks/output/output.cpp
   src/sinks/series/job_series.cpp
   src/sinks/series/registry.cpp
   src/sinks/series/series.cpp
   src/sinks/series/series_sink.cpp
-  src/sinks/series/summary.cpp)
+  src/sinks/series/summary.cpp
+  src/sinks/trace/region_table.cpp
+  src/sinks/trace/trace.cpp
+  src/sinks/trace/trace_events.cpp
+  src/sinks/trace/trace_file.cpp
+  src/sinks/trace/trace_sink.cpp
+  src/sinks/trace/trace_stream.cpp)
 gpulog_configure(gpulog_core)
 target_include_directories(gpulog_core PUBLIC include src)
 target_compile_definitions(gpulog_core PUBLIC GPULOG_VERSION="${GPULOG_VERSION}")
-target_link_libraries(gpulog_core PUBLIC fmt::fmt-header-only Threads::Threads ${CMAKE_DL_LIBS})
+target_link_libraries(gpulog_core PUBLIC fmt::fmt-header-only Threads::Threads ${CMAKE_DL_LIBS} PRIVATE ZLIB::ZLIB)
 
 add_library(gpulog SHARED
   src/producer/api/c_api.cpp
   src/producer/api/run_time_site.cpp
   src/producer/api/site_api.cpp
   src/producer/api/timing.cpp
+  src/producer/api/trace_api.cpp
   src/producer/gpu/device_labels.cpp
   src/producer/gpu/gpu.cpp
   src/producer/gpu/modules.cpp
@@ -74,6 +83,7 @@ add_library(gpulog SHARED
   src/producer/rings/segment.cpp
   src/producer/rings/step_plan.cpp
   src/producer/rings/step_ring.cpp
+  src/producer/rings/thread_places.cpp
   src/producer/rings/writer_side.cpp
   src/producer/session/control_thread.cpp
   src/producer/session/dismissal.cpp
@@ -82,6 +92,10 @@ add_library(gpulog SHARED
   src/producer/session/sessions.cpp
   src/producer/session/settings.cpp
   src/producer/session/unheard.cpp
+  src/producer/trace/local_traces.cpp
+  src/producer/trace/mark_writer.cpp
+  src/producer/trace/tracer.cpp
+  src/producer/trace/track_reader.cpp
   src/producer/watch/tensors.cpp
   src/producer/watch/tripwire.cpp
   src/producer/watch/watch.cpp)

@@ -1,7 +1,7 @@
 find_package(Threads REQUIRED)
 
 # The producer that the Python tests drive. Without nvcc its scenarios compile as plain C++.
-set(scenarios producer/messages.cu producer/misuse.cu producer/steps.cu producer/timing.cu)
+set(scenarios producer/messages.cu producer/misuse.cu producer/regions.cu producer/steps.cu producer/timing.cu)
 add_executable(test-producer producer/main.cpp producer/host_waits.cpp ${scenarios})
 gpulog_configure(test-producer)
 target_link_libraries(test-producer PRIVATE gpulog::gpulog Threads::Threads ${CMAKE_DL_LIBS})
@@ -39,7 +39,7 @@ gpulog_configure(gpulog-bench)
 target_link_libraries(gpulog-bench PRIVATE gpulog::gpulog gpulog_core)
 if(GPULOG_WITH_CUDA)
   target_sources(gpulog-bench PRIVATE
-    bench/flood_cases.cu bench/program_cases.cu bench/timing_cases.cu bench/writer_cases.cu)
+    bench/flood_cases.cu bench/program_cases.cu bench/timing_cases.cu bench/trace_cases.cu bench/writer_cases.cu)
   set_target_properties(gpulog-bench PROPERTIES CUDA_ARCHITECTURES "80-virtual;90-real")
 endif()
 
@@ -48,7 +48,7 @@ find_library(GPULOG_RAPIDCHECK rapidcheck REQUIRED)
 add_executable(gpulog-unit-tests
   unit/api_test.cpp unit/event_ring_test.cpp unit/text_test.cpp ../lib/src/inject/kernel_names.cpp
   unit/custody_test.cpp unit/drain_test.cpp unit/output_test.cpp unit/registry_test.cpp unit/step_ring_test.cpp
-  unit/span_test.cpp ../lib/src/producer/link/rescue_file.cpp ../lib/src/producer/rings/patience.cpp
+  unit/span_test.cpp unit/trace_test.cpp ../lib/src/producer/link/rescue_file.cpp ../lib/src/producer/rings/patience.cpp
   unit/device_labels_test.cpp ../lib/src/producer/gpu/device_labels.cpp)
 gpulog_configure(gpulog-unit-tests)
 target_include_directories(gpulog-unit-tests PRIVATE .)

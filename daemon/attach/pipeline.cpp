@@ -3,7 +3,10 @@
 #include <sched.h>
 
 #include "config/rules.hpp"
+#include "sinks/lines/json_format.hpp"
+#include "sinks/lines/line_sink.hpp"
 #include "sinks/series/series_sink.hpp"
+#include "sinks/trace/trace_sink.hpp"
 
 namespace gpulog {
 namespace {
@@ -42,7 +45,8 @@ std::shared_ptr<Feed> Pipeline::start(const SegmentView& segment, const Ring& ri
   if (is_session_ring(ring)) last_state = [job = lease->job()] { return last_state_of(job->snapshot(Runs::kLatest)); };
   sinks.push_back(std::make_unique<SeriesSink>(std::move(lease), ring));
   router_->add_sinks(ring, rations_.of(ring, Clock::now()), sinks);
-  sinks.push_back(tails.make_sink(ring));
+  sinks.push_back(std::make_unique<LineSink>(std::make_unique<JsonFormat>(ring), tails.tap(ring), LineSink::Options{}));
+  sinks.push_back(make_trace_sink(ring, traces.tap(ring)));
   const auto policy = [rules = rules_, share = std::make_shared<Quotas::Share>(quotas, ring.peer.uid)](
                           const Ring& whose, Site& site) {
     share->take(Refusal::kCatalogBytes, catalog_bytes_of(site));

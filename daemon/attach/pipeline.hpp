@@ -30,7 +30,8 @@ class Pipeline {
   Quotas quotas{metrics};
   Registry series;
   LogFiles logs;
-  TailHub tails;
+  TailHub tails{16 << 20};
+  TailHub traces{256 << 20};
 
  private:
   IncidentRations rations_;

@@ -114,7 +114,8 @@ void Producer::handle(Received& received) {
   const Message& message = received.message;
   if ((message.type == MessageType::kHello) != (token_ == 0))
     throw std::runtime_error{"the conversation must start with one hello"};
-  if (message.type != MessageType::kWake && message.type != MessageType::kAskReport && message.id == 0)
+  if (message.type != MessageType::kWake && message.type != MessageType::kAskReport &&
+      message.type != MessageType::kCollected && message.id == 0)
     throw std::runtime_error{"a message has an id of zero"};
   switch (message.type) {
     case MessageType::kHello: {
@@ -135,10 +136,16 @@ void Producer::handle(Received& received) {
       }
       return context_.pipeline.drain.wake();
     case MessageType::kAskReport: return prepare_report();
+    case MessageType::kCollected: collections_done_ = message.value; return;
     default:
       throw std::runtime_error{
           fmt::format("message type {} is not one that a producer sends", static_cast<u16>(message.type))};
   }
+}
+
+void Producer::review_tracing() {
+  const bool is_wanted = identity_ && context_.pipeline.traces.tap(*identity_)->lowest_level() != Level::kOff;
+  if (std::exchange(is_traced_, is_wanted) != is_wanted) send(Message::make(MessageType::kTrace, 0, is_wanted ? 1 : 0));
 }
 
 void Producer::prepare_report() {
@@ -205,6 +212,8 @@ void Producer::on_mapped(u64 id, const std::shared_ptr<SharedMemory>& memory, co
     const SegmentView view{memory->mapping, memory->bytes};
     attachment.ring = describe_ring(view.description(), peer_.value(), std::string{name_of(memory->transport)});
     attachment.view = view;
+    if (!identity_) identity_ = attachment.ring;
+    review_tracing();  // Before it hears that the ring is mapped, so that a trace has its first launch.
     attachment.duty = context_.pipeline.drain.heartbeat().take_on(view);
   } catch (const std::runtime_error& error) {
     context_.pipeline.metrics.count(memory->transport == Transport::kCudaIpc ? Refusal::kCudaIpc : Refusal::kSegment);

@@ -52,6 +52,14 @@ class Producer : public std::enable_shared_from_this<Producer> {
 
   bool set_level(Level level) { return send(Message::make(MessageType::kLevel, 0, static_cast<u64>(level))); }
 
+  /// Tells it if anyone has begun to take a trace of it, or the last has ended.
+  void review_tracing();
+  /// Has it send all its marks. They have been delivered once it `is_collecting` no more.
+  void collect_trace() { send(Message::make(MessageType::kCollect, 0, ++collections_asked_)); }
+  [[nodiscard]] bool is_collecting() const {
+    return is_connected() ? collections_done_ != collections_asked_ : has_feeds();
+  }
+
   [[nodiscard]] uid_t uid() const { return uid_; }
   [[nodiscard]] const std::optional<Ring>& identity() const { return identity_; }
   [[nodiscard]] bool has_feeds() const;
@@ -107,6 +115,9 @@ class Producer : public std::enable_shared_from_this<Producer> {
   bool is_stored_ = false;
   bool is_parked_ = false;
   bool is_reporting_ = false;
+  bool is_traced_ = false;
+  u64 collections_asked_ = 0;
+  u64 collections_done_ = 0;
   u32 complaints_ = 0;
 
   std::map<u64, Attachment> attachments_;

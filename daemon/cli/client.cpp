@@ -14,22 +14,7 @@ namespace gpulog {
 namespace json = boost::json;
 
 DaemonClient::DaemonClient(const json::object& request) {
-  std::vector<std::string> failures;
-  const std::string chosen = environment("GPULOG_CONTROL_SOCKET");
-  for (const std::string& candidate : socket_candidates()) {
-    try {
-      lines.emplace(connect_to(chosen.empty() ? control_socket_of(candidate) : chosen, SOCK_STREAM));
-      socket = candidate;
-      break;
-    } catch (const std::runtime_error& error) {
-      failures.emplace_back(error.what());
-    }
-  }
-  if (!lines)
-    throw std::runtime_error{
-        fmt::format("no daemon answers ({}); start gpulogd, or set GPULOG_SOCKET or GPULOG_CONTROL_SOCKET",
-                    fmt::join(failures, "; "))};
-
+  lines.emplace(connect_to_control(socket));
   fcntl(lines->fd(), F_SETFL, 0);
   const std::string text = json::serialize(request) + '\n';
   send(lines->fd(), text.data(), text.size(), MSG_NOSIGNAL);

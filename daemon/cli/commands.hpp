@@ -13,6 +13,7 @@ struct RunOptions {
   std::string log_budget;
   std::string listen = "none";
   std::string config;
+  std::string trace;
   bool kernels = false;
   std::vector<std::string> command;
 };
@@ -40,6 +41,15 @@ struct TailOptions {
   LineFilter filter;
 };
 int tail(const TailOptions& options);
+
+struct TraceOptions {
+  std::string app;
+  std::string rank;
+  std::string pid;
+  double seconds = 2;
+  std::string file;
+};
+int take_trace(const TraceOptions& options);
 
 int run_doctor();
 

@@ -46,6 +46,8 @@ void add_run(CLI::App& app, Action& action) {
       ->needs(log_file);
   command->add_option("--listen", options->listen, "Serve metrics and the live page")->type_name("HOST:PORT");
   command->add_option("--config", options->config, "A gpulogd configuration, for its rules")->type_name("FILE");
+  command->add_option("--trace", options->trace, "Write a trace for Perfetto, gzipped if the name ends in .gz")
+      ->type_name("FILE");
   command->add_flag("--kernels", options->kernels, "Time every kernel, with no change to the program");
   command->add_option("command", options->command, "The command and its arguments, after --")->required();
   command->positionals_at_end();
@@ -87,6 +89,18 @@ void add_level(CLI::App& app, Action& action) {
   command->add_option("--pid", options->pid, "Only this process, as status shows it");
 }
 
+void add_trace(CLI::App& app, Action& action) {
+  const auto [command, options] = add_command(
+      app, action, "trace", "Trace running jobs for Perfetto: all of yours, or those named", gpulog::take_trace);
+  command->add_option("file", options->file, "Gzipped if the name ends in .gz")->required();
+  command->add_option("--app", options->app, "Only this app; shell patterns work");
+  command->add_option("--rank", options->rank, "Only this rank");
+  command->add_option("--pid", options->pid, "Only this process, as status shows it");
+  command->add_option("--seconds", options->seconds, "For so long, or until Ctrl-C")
+      ->check(CLI::Range(0.0, 86400.0))
+      ->capture_default_str();
+}
+
 }  // namespace
 
 int main(int argc, char** argv) try {
@@ -103,6 +117,7 @@ int main(int argc, char** argv) try {
   add_tail(app, action);
   add_status(app, action);
   add_level(app, action);
+  add_trace(app, action);
   app.add_subcommand("doctor", "Check this machine, and say how to fix what fails")->callback([&action] {
     action = gpulog::run_doctor;
   });

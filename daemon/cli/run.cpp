@@ -11,6 +11,7 @@
 
 #include "cli/commands.hpp"
 #include "cli/programs.hpp"
+#include "cli/trace.hpp"
 #include "os/private_file.hpp"
 #include "reader/decode/clock.hpp"
 #include "reader/decode/ring.hpp"
@@ -167,6 +168,7 @@ int run_command(const RunOptions& options) {
   (void)std::signal(SIGCHLD, SIG_DFL);
 
   int status = 0;
+  std::optional<TraceInProgress> trace;
   {
     const PrivateDaemon daemon{options};
     if (!daemon.ready()) return 125;  // It has said why.
@@ -174,6 +176,12 @@ int run_command(const RunOptions& options) {
     setenv("GPULOG_SOCKET", daemon.socket().c_str(), 1);
     // For a child that opens its session only after the daemon has gone.
     if (!options.log_file.empty()) setenv("GPULOG_LOG_FILE", temporary_directory().c_str(), 0);
+    if (!options.trace.empty()) {
+      const Peer self = Peer::of(geteuid());
+      trace.emplace(
+          TraceOptions{.app = "*", .file = expand_file_pattern(options.trace, "--trace", self.host, self.user)},
+          connect_to(control_socket_of(daemon.socket()), SOCK_STREAM));
+    }
     try {
       Children children{watched};
       status = supervise(children, Spawn{.arguments = options.command, .signal_mask = &original}.start(), daemon);
@@ -182,6 +190,7 @@ int run_command(const RunOptions& options) {
       return error.code() == std::errc::no_such_file_or_directory ? 127 : 126;
     }
   }
+  if (trace) fmt::print(stderr, "{}", trace->write());
   tell_of_ending(status);
   return WIFEXITED(status) ? WEXITSTATUS(status) : 128 + WTERMSIG(status);
 }

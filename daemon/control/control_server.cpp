@@ -6,7 +6,6 @@
 #include <boost/asio/co_spawn.hpp>
 #include <boost/asio/detached.hpp>
 #include <boost/asio/read_until.hpp>
-#include <boost/asio/redirect_error.hpp>
 #include <boost/asio/steady_timer.hpp>
 #include <boost/asio/use_awaitable.hpp>
 #include <boost/asio/write.hpp>
@@ -14,8 +13,10 @@
 #include <boost/json/serialize.hpp>
 
 #include "config/glob.hpp"
+#include "control/relay.hpp"
 #include "control/status.hpp"
 #include "reader/decode/level.hpp"
+#include "sinks/trace/piece.hpp"
 #include "transport/socket.hpp"
 
 namespace gpulog {
@@ -26,6 +27,7 @@ namespace json = boost::json;
 using asio::use_awaitable;
 
 constexpr int kMaxConnectionsPerUser = 32;
+constexpr std::size_t kMaxTracesPerUser = 16;
 constexpr std::size_t kMaxRequestBytes = 4096;
 
 std::string text_in(const json::object& request, const char* key) {
@@ -41,6 +43,18 @@ std::vector<gid_t> groups_of(int connection) {
   groups.resize(bytes / sizeof(gid_t));
   groups.push_back(peer_of(connection).gid);
   return groups;
+}
+
+std::string skipped_line(u64 count) {
+  return fmt::format(
+             R"({{"level":"warn","event":"skipped","message":"{0} lines were skipped, because this tail fell behind","fields":{{"count":{0}}}}})",
+             count) +
+         '\n';
+}
+
+std::string skipped_piece(u64 count) {
+  const PieceHeader header{.skipped = count};
+  return {reinterpret_cast<const char*>(&header), sizeof header};
 }
 
 }  // namespace
@@ -99,7 +113,15 @@ asio::awaitable<void> ControlServer::serve(std::shared_ptr<Socket> socket, uid_t
                                parse_level(text_in(request, "level")).value_or(Level::kTrace)};
     co_return co_await tail(socket, std::move(interest));
   }
+  if (command == "trace" && tracers_->count(uid) < kMaxTracesPerUser) {
+    deadline.cancel();
+    TailHub::Interest interest{scope,         text_in(request, "app"), text_in(request, "rank"),
+                               Level::kTrace, text_in(request, "pid"), text_in(request, "process")};
+    if (interest.app.empty() && interest.pid.empty()) interest.uid = uid;  // As for a level.
+    co_return co_await trace(socket, uid, std::move(interest));
+  }
   std::string text = R"({"error":"this daemon does not know that request"})";
+  if (command == "trace") text = fmt::format(R"({{"error":"you are already taking {} traces"}})", kMaxTracesPerUser);
   if (command == "status") text = co_await asio::co_spawn(*reporters_, status(scope, metrics_url), use_awaitable);
   if (command == "level") text = json::serialize(set_level(request, uid, scope));
   text += '\n';
@@ -107,38 +129,45 @@ asio::awaitable<void> ControlServer::serve(std::shared_ptr<Socket> socket, uid_t
 }
 
 asio::awaitable<void> ControlServer::tail(std::shared_ptr<Socket> socket, TailHub::Interest interest) {
-  const auto news = std::make_shared<asio::steady_timer>(*io_, Clock::time_point::max());
-  TailHub& hub = pipeline_->tails;
-  const auto subscription = hub.subscribe(std::move(interest), [io = io_, weak = std::weak_ptr{news}] {
-    asio::post(*io, [weak] {
-      if (const auto timer = weak.lock()) timer->cancel();
-    });
-  });
-  const std::shared_ptr<void> leave{nullptr, [&hub, &subscription, &socket](void*) {
-                                      hub.unsubscribe(subscription);
-                                      socket->close();
+  Relay relay{std::move(socket), pipeline_->tails, std::move(interest), skipped_line};
+  co_await relay.send("{\"ok\":true}\n");
+  while (!relay.client_has_finished()) co_await relay.pass_on();
+}
+
+/// The pieces of sinks/trace/piece.hpp follow the first line. The client shuts its side down to end the trace.
+asio::awaitable<void> ControlServer::trace(std::shared_ptr<Socket> socket, uid_t uid, TailHub::Interest interest) {
+  using namespace std::chrono_literals;
+  const auto covered = [&] {
+    std::vector<std::shared_ptr<Producer>> some;
+    std::ranges::copy_if(producers_->all(), std::back_inserter(some),
+                         [&](const auto& each) { return each->identity() && interest.covers(*each->identity()); });
+    return some;
+  };
+  const auto review = [this] { std::ranges::for_each(producers_->all(), &Producer::review_tracing); };
+  const std::shared_ptr<void> leave{nullptr, [traces = tracers_, entry = tracers_->insert(uid), review](void*) {
+                                      traces->erase(entry);
+                                      if (traces.use_count() > 1) review();  // Unless the server has gone.
                                     }};
-  // The client sends nothing more, so the socket turns readable only when it leaves.
-  socket->async_wait(Socket::wait_read, [socket, news](const boost::system::error_code&) {
-    socket->close();
-    news->cancel();
-  });
-  std::string own_line = "{\"ok\":true}\n";
-  co_await asio::async_write(*socket, asio::buffer(own_line), use_awaitable);
-  while (socket->is_open()) {
-    const auto [skipped, chunk] = hub.take(*subscription);
-    boost::system::error_code woken;
-    if (skipped != 0) {
-      own_line =
-          fmt::format(
-              R"({{"level":"warn","event":"skipped","message":"{0} lines were skipped, because this tail fell behind","fields":{{"count":{0}}}}})",
-              skipped) +
-          '\n';
-      co_await asio::async_write(*socket, asio::buffer(own_line), use_awaitable);
-    }
-    if (chunk) co_await asio::async_write(*socket, asio::buffer(chunk->text.view()), use_awaitable);
-    if (!chunk && skipped == 0) co_await news->async_wait(asio::redirect_error(use_awaitable, woken));
+  Relay relay{std::move(socket), pipeline_->traces, interest, skipped_piece};
+  review();
+  const std::string reply = fmt::format("{{\"ok\":true,\"sessions\":{}}}\n", covered().size());
+  co_await relay.send(reply);
+  while (!relay.client_has_finished() && !is_ending_) co_await relay.pass_on(Clock::now() + 100ms);
+
+  const auto jobs = covered();
+  if (!is_ending_) std::ranges::for_each(jobs, &Producer::collect_trace);
+  // A stopped job never answers, while others may go on sending.
+  const Clock::time_point latest = Clock::now() + 15s;
+  while (!is_ending_ && std::ranges::any_of(jobs, &Producer::is_collecting) && Clock::now() < latest)
+    co_await relay.pass_on(Clock::now() + 5ms);
+  relay.take_no_more();
+  while (co_await relay.pass_on(Clock::now())) {
   }
+}
+
+bool ControlServer::end_traces() {
+  is_ending_ = true;
+  return tracers_->empty();
 }
 
 /// Runs on a reporter's thread, since the series of a large job take a while to copy.

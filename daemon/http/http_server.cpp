@@ -16,8 +16,8 @@
 
 #include "config/read_file.hpp"
 #include "http/callers.hpp"
-#include "http/gzip.hpp"
 #include "os/thread.hpp"
+#include "sinks/output/gzip.hpp"
 
 namespace gpulog {
 namespace {

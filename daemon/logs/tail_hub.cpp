@@ -1,14 +1,11 @@
 #include "logs/tail_hub.hpp"
 
 #include "config/glob.hpp"
-#include "sinks/lines/json_format.hpp"
 
 namespace gpulog {
 
 class TailHub::Subscription {
  public:
-  static constexpr std::size_t kQueueBytes = 16 << 20;
-
   Interest interest;
   std::function<void()> notify;
   std::deque<std::pair<u64, std::shared_ptr<const Chunk>>> queue;
@@ -18,8 +15,7 @@ class TailHub::Subscription {
 
 class TailHub::Tap final : public Destination {
  public:
-  Tap(TailHub& hub, const Ring& ring)
-      : hub_{&hub}, uid_{ring.peer.uid}, app_{ring.label("app")}, rank_{ring.label("rank")} {}
+  Tap(TailHub& hub, Ring ring) : hub_{&hub}, ring_{std::move(ring)} {}
 
   [[nodiscard]] Level lowest_level() const override {
     Level lowest = Level::kOff;
@@ -29,17 +25,16 @@ class TailHub::Tap final : public Destination {
 
   [[nodiscard]] bool wants_text() const override {
     bool has_room = false;
-    for_each_interested([&has_room](const Subscription& each) {
-      has_room = has_room || each.queued_bytes < Subscription::kQueueBytes;
-    });
+    for_each_interested(
+        [&](const Subscription& each) { has_room = has_room || each.queued_bytes < hub_->queue_bytes_; });
     return has_room;
   }
 
   void submit(const void* /*sender*/, std::shared_ptr<const Chunk> chunk, Done done) override {
-    for_each_interested([&chunk](Subscription& each) {
+    for_each_interested([&](Subscription& each) {
       const bool was_idle = each.queue.empty() && each.skipped == 0;
       each.skipped += chunk->skipped;
-      if (each.queued_bytes >= Subscription::kQueueBytes) {
+      if (each.queued_bytes >= hub_->queue_bytes_) {
         each.skipped += chunk->records + chunk->events.size();
       } else {
         each.queue.emplace_back(std::exchange(each.skipped, 0), chunk);
@@ -55,18 +50,22 @@ class TailHub::Tap final : public Destination {
     if (!hub_->any_) return;
     const std::scoped_lock lock{hub_->mutex_};
     for (const auto& each : hub_->subscriptions_) {
-      const Interest& wanted = each->interest;
-      if (wanted.uid.value_or(uid_) == uid_ && fits_glob(wanted.app, app_) &&
-          (wanted.rank.empty() || wanted.rank == rank_))
-        visit(*each);
+      if (each->interest.covers(ring_)) visit(*each);
     }
   }
 
   TailHub* hub_;
-  u32 uid_;
-  std::string app_;
-  std::string rank_;
+  Ring ring_;
 };
+
+bool TailHub::Interest::covers(const Ring& ring) const {
+  const auto is = [](const std::string& wanted, const std::string& actual) {
+    return wanted.empty() || wanted == actual;
+  };
+  return uid.value_or(ring.peer.uid) == ring.peer.uid && fits_glob(app, ring.label("app")) &&
+         is(rank, ring.label("rank")) && is(pid, std::to_string(ring.pid)) &&
+         is(process, std::to_string(ring.session >> 32));
+}
 
 std::shared_ptr<TailHub::Subscription> TailHub::subscribe(Interest interest, std::function<void()> notify) {
   auto subscription = std::make_shared<Subscription>();
@@ -93,9 +92,6 @@ std::pair<u64, std::shared_ptr<const Chunk>> TailHub::take(Subscription& subscri
   return next;
 }
 
-std::unique_ptr<Sink> TailHub::make_sink(const Ring& ring) {
-  return std::make_unique<LineSink>(std::make_unique<JsonFormat>(ring), std::make_shared<Tap>(*this, ring),
-                                    LineSink::Options{});
-}
+std::shared_ptr<Destination> TailHub::tap(const Ring& ring) { return std::make_shared<Tap>(*this, ring); }
 
 }  // namespace gpulog

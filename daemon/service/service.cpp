@@ -229,7 +229,8 @@ void Service::finish_stopping() {
   const Clock::duration elapsed = Clock::now() - stop_began_.value();
   // A producer that has just gone is seen off first, so that a death gets its line.
   const bool seeing_off = producers_.any(&Producer::is_departing) && (elapsed < kLongestStop || options_.lifeline >= 0);
-  if (!seeing_off && producers_.pause(Clock::now())) return io_.stop();
+  if (!seeing_off && producers_.pause(Clock::now()) && (control_.end_traces() || (elapsed > 2s && !private_run_)))
+    return io_.stop();
   if (elapsed >= kLongestStop && options_.lifeline < 0) {
     spdlog::warn("stopping with records still unread; the next reader will find them");
     return io_.stop();

@@ -189,17 +189,19 @@ def test_never_waiting_drops_exactly_what_finds_no_room(either):
     options = {"threads": 8192, "rounds": 2, "ring_bytes": SMALL_RING, "pause": "open,round,end"}
     producer = either.producer("flood", env={"GPULOG_ON_FULL": "drop"}, **options).paused()
     lanes = 32 if either.gpu else 1
-    room = (SMALL_RING // 16 - 2048) // (3 + 2 * lanes) * lanes  # In quarters: the reserve, a head, and two a lane.
+    step, group = SMALL_RING // 16 // 16, 3 + 2 * lanes  # In quarters: a sixteenth of the ring; a head and two a lane.
+    kept = 0
     for round in (1, 2):
+        kept = (kept // lanes * group // step + 15) * step // group * lanes
         daemon.signal(signal.SIGSTOP)
         producer.resume().paused(round + 1)
         daemon.signal(signal.SIGCONT)
-        eventually(lambda round=round: daemon.scrape().total("gpulog_records_lost_total") >= (8192 - room) * round)
-        eventually(lambda round=round: daemon.scrape().total("gpulog_messages_total") == room * round)
+        eventually(lambda lost=8192 * round - kept: daemon.scrape().total("gpulog_records_lost_total") >= lost)
+        eventually(lambda kept=kept: daemon.scrape().total("gpulog_messages_total") == kept)
         time.sleep(0.2)  # The ring's room is released just after its records are counted.
     producer.resume().wait()
     lines, lost = daemon.account(16384)
-    assert (len(lines), set(lost)) == (2 * room, {"ring_full"})
+    assert (len(lines), set(lost)) == (kept, {"ring_full"})
 
 
 def test_always_waiting_outlasts_a_stopped_daemon(either):

@@ -135,7 +135,7 @@ def test_the_header_and_every_macro_compile_under_nvrtc():
         #include <gpulog/gpulog.hpp>
         __device__ void helper(float3 v) { GPULOG_STREAM(warn) << "v " << v; }
         extern "C" __global__ void all(gpulog::StepView steps, float x, const char* text) {
-          GPULOG_SPAN("all"); GPULOG_WAIT("{x}", x);
+          GPULOG_SPAN("all"); GPULOG_WAIT("{x}", x); GPULOG_REGION("r", x);
           steps.record(0, 0, x); helper({x, x, x});
           GPULOG_INFO("{x:.2f} {text}", x, text); GPULOG_PRINTF("%f\\n", x); GPULOG_EVERY_N(debug, 3, "x");
           GPULOG_CHECK(x > 0); GPULOG_CHECK_FINITE(x); GPULOG_ASSERT(x < 9, "{}", x);

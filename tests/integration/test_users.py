@@ -173,7 +173,7 @@ def test_equal_pids_in_different_namespaces_are_told_apart(host):
 
 @pytest.mark.parametrize(
     ("limit", "value"),
-    [("producers", 1), ("rings", 2), ("mapped_bytes", '"13MB"'), ("catalog_bytes", 400)],
+    [("producers", 1), ("rings", 2), ("mapped_bytes", '"15MB"'), ("catalog_bytes", 400)],
 )
 def test_past_a_limit_a_job_is_told_and_reads_its_own_records(host, limit, value):
     daemon = host.daemon(f"[limits]\n{limit}_per_user = {value}")

@@ -10,28 +10,32 @@ import pytest
 from support.commands import nvcc, run
 from support.processes import ROOT
 
+KB_3 = 3 * 1024
 # Each form, and the most bytes of code that it may add.
 FORMS = {
     'GPULOG_COUNT("n", v > 0)': 2000,
-    'GPULOG_WAIT("{}", n)': 3000,
-    'GPULOG_OBSERVE("v", v)': 3000,
-    'GPULOG_INFO("{} {} {} {}", i, v, n, 2 * v)': 5000,
-    'if (v < 0) GPULOG_WARN("{} {}", i, v)': 5000,
-    'GPULOG_GRID(info, "{}", n)': 5000,
-    'GPULOG_STREAM(info) << "row " << i << " has " << v': 5000,
-    'GPULOG_INFO("{} {}", v, "a literal with forty-two bytes of its text")': 5200,
-    'GPULOG_CHECK(v > 0, "{} {}", i, v)': 5200,
-    "GPULOG_CHECK_FINITE(v)": 5200,
-    'GPULOG_FIRST_N(info, n, "{}", v)': 5200,
-    'GPULOG_EVERY_N(info, 100, "{}", v)': 5600,
-    'GPULOG_ASSERT(v > 0, "{}", v)': 5600,
-    'GPULOG_CHECK_FINITE(gpulog::array(y, n), "{}", i)': 5800,
-    'GPULOG_INFO("{}", text)': 5800,
-    'GPULOG_INFO("{}", gpulog::array(y, n))': 5800,
-    'GPULOG_INFO("{}", gpulog::array(y, n, 4, 64))': 5800,
-    "__shared__ float t[32][32]; t[i % 32][n] = v; GPULOG_CHECK_FINITE(gpulog::array(t))": 6000,
-    'GPULOG_SPAN("s")': 6000,
+    'GPULOG_WAIT("{}", n)': KB_3,
+    'GPULOG_REGION("r", n)': KB_3,
+    'GPULOG_OBSERVE("v", v)': KB_3,
+    'GPULOG_INFO("{} {} {} {}", i, v, n, 2 * v)': KB_3,
+    'if (v < 0) GPULOG_WARN("{} {}", i, v)': KB_3,
+    'GPULOG_GRID(info, "{}", n)': KB_3,
+    'GPULOG_STREAM(info) << "row " << i << " has " << v': KB_3,
+    'GPULOG_INFO("{} {}", v, "a literal with forty-two bytes of its text")': KB_3,
+    'GPULOG_CHECK(v > 0, "{} {}", i, v)': KB_3,
+    "GPULOG_CHECK_FINITE(v)": KB_3,
+    'GPULOG_FIRST_N(info, n, "{}", v)': KB_3,
+    'GPULOG_EVERY_N(info, 100, "{}", v)': KB_3,
+    'GPULOG_ASSERT(v > 0, "{}", v)': KB_3,
+    'GPULOG_EVERY_N(info, n, "{}", v)': 3600,
+    'GPULOG_CHECK_FINITE(gpulog::array(y, n), "{}", i)': 3600,
+    'GPULOG_INFO("{}", text)': 3600,
+    'GPULOG_INFO("{}", gpulog::array(y, n))': 3600,
+    'GPULOG_INFO("{}", gpulog::array(y, n, 4, 64))': 3600,
+    "__shared__ float t[32][32]; t[i % 32][n] = v; GPULOG_CHECK_FINITE(gpulog::array(t))": 3600,
+    'GPULOG_SPAN("s")': 3600,
 }
+YIELD = 0x7946  # The first bytes of that instruction.
 PARAMETERS = "(float* y, int n, const char* text)"
 BODY = "unsigned i = blockIdx.x * 256 + threadIdx.x; float v = 2 * y[i]; SITE; y[i] = v;"
 SPECIALISED = f"""
@@ -53,13 +57,17 @@ def compile_forms(path, *options, bounds="", body=BODY):
     return compile_cuda(path, code, *options)
 
 
-def code_bytes(cubin):
+def machine_code(cubin):
     """Of each function."""
     elf = cubin.read_bytes()
     table, size, count, names = struct.unpack_from("<Q10xHHH", elf, 0x28)
     sections = [struct.unpack_from("<I20xQQ", elf, table + i * size) for i in range(count)]
-    named = {elf[sections[names][1] + name :].split(b"\0", 1)[0].decode(): length for name, _, length in sections}
-    return {name.removeprefix(".text."): length for name, length in named.items() if name.startswith(".text.")}
+    named = {elf[sections[names][1] + name :].split(b"\0", 1)[0].decode(): elf[at : at + n] for name, at, n in sections}
+    return {name.removeprefix(".text."): code for name, code in named.items() if name.startswith(".text.")}
+
+
+def code_bytes(cubin):
+    return {name: len(code) for name, code in machine_code(cubin).items()}
 
 
 def notices(printed):
@@ -89,6 +97,19 @@ def test_no_form_asks_for_local_memory_in_a_loop(tmp_path):
     """In a large kernel, ptxas would not get rid of it."""
     compile_forms(tmp_path, "--keep", body=f"for (int turn = 0; turn < n; ++turn) {{ {BODY} __syncthreads(); }}")
     assert ".local" not in (tmp_path / "t.ptx").read_text()
+
+
+def test_no_form_yields(tmp_path):
+    """That would split its warp, and take the loop around it off the uniform registers."""
+
+    def yielding():
+        kernels = machine_code(tmp_path / "t.cubin").items()
+        return [name for name, code in kernels if (YIELD,) in struct.iter_unpack("<H14x", code)]
+
+    compile_cuda(tmp_path, 'extern "C" __global__ void polls(int* x) { while (atomicAdd(x + threadIdx.x, 1) < 9) {} }')
+    assert yielding() == ["polls"]
+    compile_forms(tmp_path)
+    assert [list(FORMS)[int(name[1:])] for name in yielding() if "ASSERT" not in list(FORMS)[int(name[1:])]] == []
 
 
 def test_every_form_compiles_in_a_warp_group_with_24_registers(tmp_path):

@@ -157,6 +157,18 @@ GPULOG_HD inline u32 read_flag(const volatile u32* flag) {
 #endif
 }
 
+GPULOG_HD inline void spin(u64 nanoseconds) {
+  for (const u64 began = gpulog::detail::clock_ns(); gpulog::detail::clock_ns() - began < nanoseconds;) {
+  }
+}
+
+/// For a minute at most.
+GPULOG_HD inline void await(const volatile u32* flag) {
+  for (const u64 began = gpulog::detail::clock_ns();
+       read_flag(flag) == 0 && gpulog::detail::clock_ns() - began < 60'000'000'000;)
+    gpulog::detail::pause();
+}
+
 /// Ways for a writer to end badly.
 enum class Ending : unsigned char { kNone, kTrap, kBadAddress, kHang };
 Ending ending_of(const Options& options);

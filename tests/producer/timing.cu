@@ -3,11 +3,6 @@
 
 namespace {
 
-GPULOG_HD void spin(u64 nanoseconds) {
-  for (const u64 began = gpulog::detail::clock_ns(); gpulog::detail::clock_ns() - began < nanoseconds;) {
-  }
-}
-
 /// The first thread of each block leaves at once, so the span must wait for the others.
 struct Spans {
   u64 nanoseconds;
@@ -35,12 +30,6 @@ struct Spin {
   u64 nanoseconds;
   GPULOG_HD void operator()(u32 /*id*/) const { spin(nanoseconds); }
 };
-
-GPULOG_HD void await(const volatile u32* flag) {
-  for (const u64 began = gpulog::detail::clock_ns();
-       read_flag(flag) == 0 && gpulog::detail::clock_ns() - began < 60'000'000'000;)
-    gpulog::detail::pause();
-}
 
 struct AwaitFlag {
   const volatile u32* flag;

@@ -40,7 +40,8 @@ class HandMadeRing {
         writers_{create_memfd(sizeof(abi::EventControl))} {
     header().description = description;
     control().counters = abi::first_counters(description, at<u64>(layout.totals));
-    handle = abi::handle_for(&control(), at<char>(0), description, 1);
+    handle = abi::handle_for(&control(), at<char>(0), description, 2);
+    view().grant_room();
   }
 
   template <class T>
@@ -55,11 +56,11 @@ class HandMadeRing {
   /// Writers never wait here. Returns whether the record was written.
   template <class... Values>
   bool write(abi::Syntax syntax, const std::string& format, const Values&... values) {
-    return write_at(detail::clock_ns(), syntax, format, values...);
+    return write_at({detail::clock_ns()}, syntax, format, values...);
   }
 
   template <class... Values>
-  bool write_at(u64 time_ns, abi::Syntax syntax, const std::string& format, const Values&... values) {
+  bool write_at(detail::At at, abi::Syntax syntax, const std::string& format, const Values&... values) {
     using Layout = detail::Layout<decltype(fields(values...))>;
     const std::string entry =
         encode_entry({kind, Level::kInfo, syntax, "test.cu", 1, "kernel", name, format.c_str(), Layout::Codes::kText});
@@ -67,9 +68,8 @@ class HandMadeRing {
     std::memcpy(quarters.data(), entry.data(), entry.size());
     const auto site = detail::SiteRef::of(quarters.data(), &states_[entry], static_cast<u32>(entry.size()), kind);
     using detail::Writers;
-    const u32 tag = kind == abi::SiteKind::kCheck
-                        ? write_record<Writers::kUrgent>(handle, site, fields(values...), detail::At{time_ns})
-                        : write_record<Writers::kLane>(handle, site, fields(values...), detail::At{time_ns});
+    const u32 tag = kind == abi::SiteKind::kCheck ? write_record<Writers::kUrgent>(handle, site, fields(values...), at)
+                                                  : write_record<Writers::kLane>(handle, site, fields(values...), at);
     return tag != detail::kDroppedTag;
   }
 

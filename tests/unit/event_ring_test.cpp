@@ -16,6 +16,7 @@ using ::testing::StartsWith;
 constexpr auto kBraces = abi::Syntax::kBraces;
 
 constexpr u64 kCapacity = u64{abi::kMinEventSlots} * abi::kQuartersPerSlot;
+constexpr u64 kUrgentRoom = kCapacity / 16;
 constexpr u64 kSmallGroup = abi::kHeadQuarters + 1;  ///< One lane, with up to 8 bytes of values.
 
 u64* quarter(const HandMadeRing& ring, u64 index) { return ring.at<u64>(ring.layout.slots + index * 16); }
@@ -23,7 +24,9 @@ u64* quarter(const HandMadeRing& ring, u64 index) { return ring.at<u64>(ring.lay
 /// As if so much had been written and read already.
 void start_at(HandMadeRing& ring, u64 position) {
   ring.header().progress.cursor = position;
-  ring.control().counters.room = static_cast<u32>(position);
+  ring.control().counters.next_tag = abi::tag_of(position);
+  ring.control().counters.claims[abi::kCommonShare].claimed = position * abi::kTagUnit;
+  ring.view().grant_room();
 }
 
 TEST(EventRing, ARecordCountsOnlyOnceEveryQuarterHasArrived) {
@@ -93,9 +96,10 @@ TEST(EventRing, AHoleIsLostOnlyWhenTheProducerHasGone) {
 
 TEST(EventRing, AnOverflowIsMarkedInPlaceWithItsCount) {
   HandMadeRing ring;
-  constexpr int kRoom = (kCapacity - abi::kReservedQuarters) / kSmallGroup;
+  constexpr int kRoom = (kCapacity - kUrgentRoom) / kSmallGroup;
   for (int i = 0; i < kRoom + 25; ++i) ring.write(kBraces, "{}", i);
   ring.header().progress.cursor = (kRoom - 1) * kSmallGroup;  // As if a reader had come this far.
+  ring.view().grant_room();
   ring.write(kBraces, "after");
   EXPECT_THAT(ring.read(), ElementsAre(std::to_string(kRoom - 1), StartsWith("25 records were dropped"), "after"));
 }
@@ -107,7 +111,7 @@ TEST(EventRing, TheReserveOfAFullRingIsForChecksAloneAndEndsBeforeTheUnreadRecor
   ring.kind = abi::SiteKind::kCheck;
   u64 checks = 0;
   while (ring.write(kBraces, "late")) ++checks;
-  EXPECT_EQ(checks, abi::kReservedQuarters / kSmallGroup);
+  EXPECT_EQ(checks, kUrgentRoom / kSmallGroup);
   EXPECT_EQ(ring.read().front(), "filler");
 }
 
@@ -159,7 +163,7 @@ class PatienceTest : public ::testing::Test {
       if (waiting) *ring.at<u64>(abi::kPageBytes) = 1;
       patience.judge();
     }
-    return detail::ReaderState::at(&ring.header().progress).given_up();
+    return ring.view().mailbox().grants[7].shares[abi::kCommonShare].patience != abi::kPatient;
   }
 
   HandMadeRing ring;
@@ -171,7 +175,8 @@ TEST_F(PatienceTest, EndsAfterThreeSecondsOfWaitingAndIsBackWithTheReadersFirstM
   EXPECT_FALSE(after(Patience::kRoundsToGiveUp, true));
   EXPECT_TRUE(after(1, true));
   EXPECT_TRUE(after(100, false));
-  ++ring.header().progress.cursor;
+  ring.write(kBraces, "to be read");
+  ring.read();
   EXPECT_FALSE(after(0, false));
   EXPECT_FALSE(after(Patience::kRoundsToGiveUp, true));
 }
@@ -186,11 +191,40 @@ TEST_F(PatienceTest, IsRenewedByAHeartbeatAndByAPauseInTheWaiting) {
   EXPECT_TRUE(after(1, false));
 }
 
-TEST(EventRing, AWriterWhoseRenewalIsInterruptedForGoodMakesOthersDropAndNotHang) {
+TEST(EventRing, AWriterThatIsInterruptedBetweenItsClaimAndItsPositionHoldsUpNobody) {
   HandMadeRing ring;
-  ring.control().counters.room = join(0, ~0U);
-  EXPECT_FALSE(ring.write(kBraces, "from a signal handler"));
-  EXPECT_EQ(ring.at<u64>(ring.layout.totals)[abi::kDropped], 1U);
+  const detail::Claim interrupted{&ring.control(), abi::kCommonShare, kSmallGroup * abi::kTagUnit};
+  for (u64 i = 0; i < kCapacity; ++i) {
+    ASSERT_TRUE(ring.write(kBraces, "from a signal handler"));
+    if (i % 1000 == 0) ring.read();
+  }
+}
+
+TEST(EventRing, ChecksGetTheirShareBackAsTheyAreReadAndLeaveTheRestWhole) {
+  HandMadeRing ring;
+  const auto fill = [&](abi::SiteKind kind) {
+    ring.kind = kind;
+    u64 written = 0;
+    while (ring.write(kBraces, "{}", written)) ++written;
+    do ring.read();
+    while (!ring.batch.empty());
+    ring.attach();
+    return written * kSmallGroup;
+  };
+  for (int lap = 0; lap < 20; ++lap) EXPECT_EQ(fill(abi::SiteKind::kCheck), kUrgentRoom);
+  EXPECT_EQ(fill(abi::SiteKind::kMessage), kCapacity - kUrgentRoom);
+}
+
+TEST(EventRing, AnEntryCountsOnlyOnceEveryQuarterHasArrived) {
+  HandMadeRing ring;
+  ring.write(kBraces, "");
+  const std::string whole = ring.view().catalog_entry(0);
+  ASSERT_EQ(whole.size(), 64U);
+  for (u64 late = 0; late < whole.size(); late += 16) {
+    const u64 word = std::exchange(*ring.at<u64>(ring.layout.catalog + late), 0);
+    EXPECT_EQ(ring.view().catalog_entry(0), "");
+    *ring.at<u64>(ring.layout.catalog + late) = word;
+  }
 }
 
 TEST(EventRing, AFullCatalogCountsTheRecordsThatItCannotDescribe) {

@@ -26,9 +26,9 @@ class Spans : public ::testing::Test {
   void piece(u32 launch, u32 block, u64 start, u64 end, u64 seen = 0) {
     marked(launch, block, abi::entry_mark(kEpoch + start, launch), end, seen);
   }
-  void marked(u32 launch, u32 block, u64 mark, u64 end, u64 seen = 0) {
+  void marked(u32 launch, u32 block, u64 mark, u64 end, u64 seen = 0, u32 strangers = 0) {
     const u64 lowest_block = abi::block_mark(block, static_cast<u32>(kEpoch + alive.value_or(end)));
-    ring.write_at(kEpoch + end, abi::Syntax::kBraces, "", mark, kEpoch + seen, lowest_block, launch, 0U);
+    ring.write_at({kEpoch + end, lowest_block, strangers}, abi::Syntax::kBraces, "", mark, kEpoch + seen, launch);
   }
 
   /// Those of the pieces so far, and `later` those of the launches that have been quiet.
@@ -134,7 +134,7 @@ TEST_F(Spans, NoLaterReaderTakesTheTailOfALaunchForItsDuration) {
 TEST_F(Spans, APieceWhoseEntryAnotherTookStartsNoReplay) {
   piece(1, 0, 100, 200);
   piece(1, 32, 1100, 1200, 200);
-  ring.write_at(kEpoch + 1210, abi::Syntax::kBraces, "", u64{0}, kEpoch + 1200, u64{0}, 1U, 0U);
+  ring.write_at({kEpoch + 1210}, abi::Syntax::kBraces, "", u64{0}, kEpoch + 1200, 1U);
   piece(1, 0, 1150, 1300, 200);
   EXPECT_THAT(durations(), ElementsAre(100, 200));
 }
@@ -175,7 +175,7 @@ TEST_F(Spans, ALaunchThatMayHaveLostAPieceIsNotTimed) {
 
 TEST_F(Spans, LaunchesThatMetInASlotAreCountedAndNotTimed) {
   piece(1, 0, 100, 200);
-  marked(1, 1, abi::kCrossedLaunches, 300);
+  marked(1, 1, abi::entry_mark(kEpoch + 100, 1), 300, 0, 32);
   marked(1 + abi::kSpanSlots, 1, abi::entry_mark(kEpoch + 100, 1), 400);
   EXPECT_THAT(durations(), IsEmpty());
   EXPECT_THAT(lines, HasSubstr("2 durations were not measured"));

@@ -15,6 +15,7 @@ void check(cudaError_t error) {
 __device__ int own_cell() { return static_cast<int>(blockIdx.x * blockDim.x + threadIdx.x); }
 
 __device__ void add_to(double* sum, float share) {
+  GPULOG_REGION("reduce");
   for (int distance = 16; distance != 0; distance /= 2) share += __shfl_xor_sync(~0U, share, distance);
   if (threadIdx.x % 32 == 0) atomicAdd(sum, share);
 }
@@ -25,16 +26,19 @@ __global__ void restart_kernel(Plate plate) {
 
 __global__ void apply_kernel(Plate plate) {
   GPULOG_SPAN("apply");
+  GPULOG_REGION("apply");
   add_to(&plate.scalars->pq, apply(plate, own_cell()));
 }
 
 __global__ void advance_kernel(Plate plate) {
   GPULOG_SPAN("advance");
+  GPULOG_REGION("advance");
   add_to(&plate.scalars->next_rr, advance(plate, own_cell()));
 }
 
 __global__ void redirect_kernel(Plate plate) {
   GPULOG_SPAN("redirect");
+  GPULOG_REGION("redirect");
   redirect(plate, own_cell());
 }
 

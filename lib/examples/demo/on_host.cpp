@@ -12,12 +12,15 @@ template <class Phase>
 double for_all_cells(const char* name, const Plate& plate, Phase phase) {
   const gpulog::Timer timer{name};
   const auto half = [&](int first) {
+    GPULOG_REGION("cells", first);
     double sum = 0;
     for (int cell = first; cell < first + kCells / 2; ++cell) sum += phase(plate, cell);
     return sum;
   };
   auto second = std::async(std::launch::async, half, kCells / 2);
-  return half(0) + second.get();
+  const double sum = half(0);
+  GPULOG_REGION("reduce");
+  return sum + second.get();
 }
 
 }  // namespace

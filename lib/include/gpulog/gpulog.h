@@ -126,6 +126,10 @@ GPULOG_API void gpulog_timer_stop(gpulog_timer* timer);
 /* Adds a duration that was measured some other way. */
 GPULOG_API void gpulog_record_duration(gpulog_session* session, const char* name, uint64_t duration_ns);
 
+/* The same for a kernel that a profiler has timed, which a trace shows on its stream. */
+GPULOG_API void gpulog_record_kernel(gpulog_session* session, const char* name, uint64_t start_unix_ns,
+                                     uint64_t end_unix_ns, uint32_t gpu, uint32_t stream);
+
 /* Flushes, and gives a table of the session's durations, whether a daemon or the library has read them.
  * The text is valid until the thread's next call. */
 GPULOG_API const char* gpulog_kernel_report(gpulog_session* session);
@@ -134,6 +138,17 @@ GPULOG_API const char* gpulog_kernel_report(gpulog_session* session);
 typedef struct gpulog_gate gpulog_gate;
 GPULOG_API gpulog_gate* gpulog_gate_hold(struct CUstream_st* stream, uint64_t timeout_ns);
 GPULOG_API int gpulog_gate_release(gpulog_gate* gate);
+
+/* Traces, of all sessions of this process, those that open meanwhile included */
+
+typedef struct gpulog_trace gpulog_trace;
+
+/* Turns regions on for later launches. Null if `path` cannot be written, or the daemon refuses. */
+GPULOG_API gpulog_trace* gpulog_trace_start(const char* path);
+
+/* Writes the file, gzipped if its name ends in .gz, and frees the trace. It waits for no kernel. Returns the table of
+ * regions, which is valid until the thread's next call; or null if the file could not be written. */
+GPULOG_API const char* gpulog_trace_finish(gpulog_trace* trace);
 
 /* For other languages. Functions that return int give 0 for a bad argument, with gpulog_last_error set. */
 
@@ -243,6 +258,7 @@ GPULOG_API void gpulog_host_site_unheard(void);
 GPULOG_API void gpulog_host_assert_unheard(const char* file, uint32_t line, const char* condition);
 GPULOG_API uint64_t gpulog_host_clock_ns(void);
 GPULOG_API uint32_t gpulog_host_thread_id(void) __attribute__((pure));
+GPULOG_API uint32_t gpulog_host_thread_place(void);
 GPULOG_API void gpulog_host_pause(uint32_t nanoseconds);
 
 #ifdef __cplusplus

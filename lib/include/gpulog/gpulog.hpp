@@ -9,6 +9,7 @@
 #include "gpulog/host/session.hpp"
 #include "gpulog/host/step_ring.hpp"
 #include "gpulog/host/timing.hpp"
+#include "gpulog/host/trace.hpp"
 #include "gpulog/host/watch.hpp"
 #ifdef __CUDACC__
 #include "gpulog/host/parallel_for.hpp"

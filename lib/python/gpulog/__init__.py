@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import ctypes
+import os
 import sys
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from gpulog import _eager, _library, _sessions
+from gpulog import _eager, _library, _sessions, _timeline
 from gpulog._library import lib as _lib
 
 __all__ = [
@@ -23,6 +24,7 @@ __all__ = [
     "pause",
     "set_level",
     "step",
+    "timeline",
     "timer",
     "trace",
     "warn",
@@ -93,6 +95,11 @@ def timer(name: str, *, stream: Any = None) -> _sessions.Timer:
     """Times what a `with` block launches, or without a GPU the block itself. It never waits for the GPU."""
     _refuse_jax_jit()
     return _sessions.Timer(name, _stream_handle(stream))
+
+
+def timeline(path: str | os.PathLike[str]) -> _timeline.Timeline:
+    """Traces a `with` block for Perfetto. Synchronise at its end, to include the work that is still queued."""
+    return _timeline.Timeline(path)
 
 
 def log(values: Mapping[str, Any] | None = None, /, *, record: str = "log", stream: Any = None, **named: Any) -> None:

@@ -88,6 +88,8 @@ def _load() -> ctypes.CDLL:
         "close_all": (False, None, [c_int]),
         "await_last_work": (False, c_int, [handle, c_uint64]),
         "timer_start": (False, handle, [c_char_p, handle]),
+        "trace_start": (False, handle, [c_char_p]),
+        "trace_finish": (False, c_char_p, [handle]),
         "timer_stop": (False, None, [handle]),
         "session_on_gpu": (False, c_int, [handle]),
         "session_bind": (True, c_int, [handle, handle, handle]),

@@ -41,7 +41,8 @@ void CUPTIAPI take_buffer(CUcontext context, uint32_t stream, uint8_t* buffer, s
     if (kernel->start == 0 || kernel->end < kernel->start || kernel->name == nullptr) {
       ++untimed;
     } else if (std::string_view{kernel->name} != "gpulog_kernel_read_clock") {
-      gpulog_record_duration(profiler->session, profiler->names.of(kernel->name).c_str(), kernel->end - kernel->start);
+      gpulog_record_kernel(profiler->session, profiler->names.of(kernel->name).c_str(), kernel->start, kernel->end,
+                           kernel->deviceId, kernel->streamId);
     }
   }
   if (untimed != 0) (void)std::fprintf(stderr, "gpulog: CUPTI could not time %zu kernels\n", untimed);

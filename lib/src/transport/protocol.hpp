@@ -27,6 +27,10 @@ enum class MessageType : u16 {
   kRefused,  ///< It cannot, or no longer will; with an `id` of zero, any segment. `text`: why.
   kLevel,    ///< `value`: the session's new Level.
   kReport,   ///< Carries a memfd with `value` bytes of text.
+  kTrace,    ///< `value`: 1 while anyone takes a trace of the session, and then 0.
+  kCollect,  ///< One of those ends, and wants all marks and open waits. `value` numbers these requests.
+  // From the producer.
+  kCollected,  ///< They have been delivered for the request `value`.
 };
 
 struct Message {

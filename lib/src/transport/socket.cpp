@@ -61,4 +61,20 @@ Fd connect_to(const std::string& path, int type) {
   return fd;
 }
 
+Fd connect_to_control(std::string& socket) {
+  std::vector<std::string> failures;
+  const std::string chosen = environment("GPULOG_CONTROL_SOCKET");
+  for (const std::string& candidate : socket_candidates()) {
+    try {
+      socket = candidate;
+      return connect_to(chosen.empty() ? control_socket_of(candidate) : chosen, SOCK_STREAM);
+    } catch (const std::runtime_error& error) {
+      failures.emplace_back(error.what());
+    }
+  }
+  throw std::runtime_error{
+      fmt::format("no daemon answers ({}); start gpulogd, or set GPULOG_SOCKET or GPULOG_CONTROL_SOCKET",
+                  fmt::join(failures, "; "))};
+}
+
 }  // namespace gpulog

@@ -38,4 +38,8 @@ ucred peer_of(int socket);
 /// At the user's default path, which may lie in /tmp, it accepts only a listener of the same user or of root.
 Fd connect_to(const std::string& path, int type);
 
+/// Connects to the control socket of the first daemon that takes it, and sets `socket` to that daemon's other one.
+/// Throws the reasons.
+Fd connect_to_control(std::string& socket);
+
 }  // namespace gpulog

@@ -1,4 +1,6 @@
 // The catalog describes sites. It is an append-only list of entries, each starting on a multiple of kCatalogUnit.
+// An entry arrives in quarters of 16 bytes, in any order. None of them starts with 8 zeros, so it is whole once none
+// does.
 #pragma once
 
 #include "gpulog/abi/base.hpp"
@@ -10,8 +12,9 @@ inline constexpr u32 kMaxCatalogBytes = 1U << 21;
 inline constexpr u32 kMaxEntryBytes = 32768;
 inline constexpr u32 kMaxNameBytes = 256;  ///< Of anything that becomes a label.
 
-/// A site's id is the offset of its entry in units. A catalog ends below this one, which a site gets if it is full.
-inline constexpr u32 kSiteWithoutRoom = 0xffff;
+/// A site's id is the offset of its entry in units. Entries end by this one, which a site gets if there is no room.
+inline constexpr u32 kSiteWithoutRoom = 0xfffc;
+inline constexpr u32 kSiteIds = 0x10000;
 
 enum class SiteKind : u8 {
   kStepRecord,
@@ -27,6 +30,8 @@ enum class SiteKind : u8 {
   kSpan,            ///< Its records are the SpanPiece of abi/scopes.hpp.
   kSampledFigures,  ///< kFigures of some steps only, so that their NaNs say nothing of how many there were, or when.
   kFinding,         ///< A message that says how a job went wrong.
+  kRegion,          ///< Has no records: it describes marks of gpulog/abi/tracks.hpp.
+  kMark,            ///< Its records are the Mark of that header, and it has the name of their region.
   kCount
 };
 enum class Syntax : u8 { kBraces, kPrintf, kStream, kCount };
@@ -36,7 +41,7 @@ enum class Syntax : u8 { kBraces, kPrintf, kStream, kCount };
 /// For a step record, `function` is the kernel's name. For a check, `name` is the condition.
 /// A measurement is a step record of the event ring, with fields of any type; its format is their names, one to a line.
 struct EntryHeader {
-  u16 bytes;  ///< Of the whole entry, a multiple of kCatalogUnit. Zero until the rest is in place.
+  u16 bytes;  ///< Of the whole entry, a multiple of kCatalogUnit.
   u16 cell;   ///< The first of the site's totals; for a wait or a span, its table. Zero for none.
   u8 kind;    ///< A SiteKind.
   u8 level;
@@ -81,6 +86,7 @@ class EntryEncoder {
     add_text(entry.instance, kMaxEntryBytes - 1);
     ++end_;
     for (u32 i = 0; i < entry.field_count; ++i) add_string(entry.field_names[i]);
+    for (u32 at = end_; to != nullptr && at < bytes(); ++at) to[at] = kPadding;
     const u32 header[] = {
         bytes(),
         static_cast<u32>(entry.kind) | static_cast<u32>(entry.level) << 8 | static_cast<u32>(entry.syntax) << 16,
@@ -92,6 +98,8 @@ class EntryEncoder {
   [[nodiscard]] GPULOG_HD constexpr u32 bytes() const { return round_up(end_, kCatalogUnit); }
 
  private:
+  static constexpr char kPadding = '~';
+
   GPULOG_HD constexpr void add_text(const char* text, u32 limit = ~0U) {
     for (; *text != 0 && end_ < limit; ++text, ++end_) {
       if (to_ != nullptr) to_[end_] = *text;
@@ -116,7 +124,7 @@ inline constexpr u32 kHistogramCells = kBucketCells + 2;
 
 GPULOG_HD constexpr u32 cells_of(SiteKind kind) {
   if (kind == SiteKind::kHistogram) return kHistogramCells;
-  return kind == SiteKind::kCounter || kind == SiteKind::kCheck || kind == SiteKind::kAssert ? 1 : 0;
+  return kind == SiteKind::kCounter ? 1 : 0;
 }
 
 /// The cell that counts the float or the double with these bits. It has no branch.

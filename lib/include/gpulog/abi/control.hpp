@@ -6,11 +6,12 @@
 #include "gpulog/abi/event_ring.hpp"
 #include "gpulog/abi/scopes.hpp"
 #include "gpulog/abi/step_ring.hpp"
+#include "gpulog/abi/tracks.hpp"
 
 namespace gpulog::abi {
 
 /// Programs are compiled against these structs. The library refuses code that was built for another version.
-inline constexpr u32 kControlVersion = 4;
+inline constexpr u32 kControlVersion = 5;
 
 struct StepControl {
   u64 counter;  ///< The current step. A program's own tick increments the low half.
@@ -23,11 +24,9 @@ struct StepControl {
   // One word for each record of a step follows: the step last written, and above it how often.
 };
 
-/// Each site has one of these for itself, zero at first.
-struct alignas(16) SiteState {
-  u64 described;  ///< The site's id and its cell, and above them the stamp of the newest ring whose catalog has it.
-  u32 claimed;    ///< The stamp of the ring for which some thread has set about that.
-};
+/// Each site has one of these for itself, zero at first: its id and its cell, and above them the stamp of the newest
+/// ring whose catalog has it. While some thread is entering it there, the stamp is one less.
+using SiteState = u64;
 inline constexpr u32 kRunTimeSites = 1U << 17;
 
 inline constexpr u32 kEventCells = 4096;
@@ -68,7 +67,9 @@ struct alignas(32) SpanStripe {
 using SpanTable = SpanStripe[kSpanStripes][kSpanSlots];
 
 /// After its cells, an event segment has a word for each span table, with a bit for each slot that a launch is in.
-inline constexpr u32 kSegmentCells = kEventCells + kSpanTables;
+/// Then it has a cell for each id, in which a check counts the failures that got no record.
+inline constexpr u32 kCheckCells = kEventCells + kSpanTables;
+inline constexpr u32 kSegmentCells = kCheckCells + kSiteIds;
 
 struct alignas(16) TimerSlot {
   u64 token;
@@ -87,31 +88,29 @@ GPULOG_HD constexpr u32 size_of(Pool pool) {
   return pool == kWaitPool ? kSiteWithoutRoom : pool == kSpanPool ? kSpanTables : kEventCells;
 }
 
-/// Quarters that only failed checks and asserts may use.
-inline constexpr u32 kReservedQuarters = 2048;
+/// Of one Share of the ring, in the unit of tags. See device/room.hpp.
+struct alignas(128) Claims {
+  u64 claimed;
+  u64 granted;  ///< A copy of Grant::limit, which may be old.
+};
 
 struct EventCounters {
-  /// The low half of the position up to which the ring is known to be free. Above it, with a sign, how much of that
-  /// is still unclaimed. See device/room.hpp.
-  alignas(128) u64 room;
-
+  Claims claims[kShares];
+  alignas(128) u32 next_tag;
   alignas(128) u64 no_step;  ///< Always kNoStep.
   u64* host_totals;          ///< Host threads add to the segment's own.
   u32 used[kPools];
-
-  /// The cursor and the patience, as of the last renewal of `room`. The link serves reads of one word in turn, so
-  /// thousands of waiting warps must not ask the host.
-  alignas(128) u64 reader_seen[2];
 };
 
 struct EventControl {
   EventCounters counters;
-  u64 rations[kEventCells];          ///< By a check's cell, who has had a record. The library clears it each minute.
-  u64 visits[kSiteWithoutRoom + 1];  ///< By a site's id, for the every-Nth and first-N forms.
+  u64 rations[kSiteIds];   ///< By a check's id, who has had a record. The library clears it each minute.
+  u64 failures[kSiteIds];  ///< Likewise, those of kernels that got no record. All warps queue for the ration anyway.
+  u64 visits[kSiteIds];    ///< By a site's id, for the every-Nth and first-N forms.
   u64 totals[kEventCells * kStripes];
+  SpanTable spans[kSpanTables];  ///< It starts within 8 MiB, which an instruction can add to an address.
   SiteState run_time_sites[kRunTimeSites];
   TimerSlot timers[kTimerSlots];
-  SpanTable spans[kSpanTables];
   WaitTable waits[kWaitTables];  ///< Last.
 };
 
@@ -119,21 +118,25 @@ struct EventControl {
 struct alignas(64) Handle {
   /// See SpanPiece::seen_ns. It shares a line of the cache with `levels`, so entering a span loads it.
   u64 newest_piece_ns;
-  u32 levels;  ///< A bit for each enabled Level, and kSessionOpen. Set after what follows, which is never cleared.
-  u32 stamp;   ///< Numbers the event rings of the process from one.
+  u32 newest_context_ns;  ///< Likewise the low half of when a track last got a context.
+  u32 levels;  ///< A bit for each enabled Level, kTracing and kSessionOpen. Set after what follows, which is never
+               ///< cleared.
+  u32 stamp;   ///< Numbers the event rings of the process, in twos from two.
   EventControl* control;
   const u64* step;
-  Header* header;
+  Mailbox* mailbox;
   char* quarters;
   char* catalog;
-  u32 position_mask;
+  u32 tag_mask;       ///< Makes twice the index of its quarter of a tag.
   void* own_address;  ///< In global memory, where kernels can write it.
+  Tracks tracks;
 
   GPULOG_HD constexpr bool operator==(const Handle& other) const {
     return levels == other.levels && stamp == other.stamp && step == other.step;
   }
 };
 inline constexpr u32 kSessionOpen = 1U << 7;
+inline constexpr u32 kTracing = 1U << 5;
 /// All the levels of a host handle whose library wants to hear of a site that is reached without a session.
 inline constexpr u32 kNoSessionYet = 1U << 6;
 
@@ -142,19 +145,25 @@ GPULOG_HD inline Handle handle_for(EventControl* control, char* segment, const D
   const Layout layout = layout_of(description);
   return {0,
           0,
+          0,
           stamp,
           control,
           &control->counters.no_step,
-          reinterpret_cast<Header*>(segment),
+          mailbox_of(reinterpret_cast<Header*>(segment)),
           segment + layout.slots,
           segment + layout.catalog,
-          static_cast<u32>(capacity_of(description) - 1),
-          nullptr};
+          static_cast<u32>(capacity_of(description) - 1) * kTagUnit,
+          nullptr,
+          {}};
 }
 
 GPULOG_HD constexpr EventCounters first_counters(const Description& description, u64* host_totals) {
-  const auto room = static_cast<u32>(capacity_of(description) - kReservedQuarters);
-  return {join(room, room), kNoStep, host_totals, {0, kFixedTotals, 1, 1}, {0, kAlwaysWait}};
+  const u64 capacity = capacity_of(description);
+  return {{{0, limit_of(capacity, kCommonShare, 0)}, {0, limit_of(capacity, kUrgentShare, 0)}},
+          tag_of(0),
+          kNoStep,
+          host_totals,
+          {0, kFixedTotals, 1, 1}};
 }
 
 GPULOG_HD constexpr u32 levels_from(Level lowest) { return kSessionOpen | (0x1fU << static_cast<u32>(lowest) & 0x1fU); }

@@ -5,8 +5,9 @@
 
 namespace gpulog::abi {
 
-/// 64 warps for each of 192 multiprocessors, so every resident warp has a place. Host threads go by their id.
-inline constexpr u32 kWarpPlaces = 192 * 64;
+inline constexpr u32 kWarpsPerMultiprocessor = 64;
+/// For 192 multiprocessors, so every resident warp has a place. The library lends them to host threads.
+inline constexpr u32 kWarpPlaces = 192 * kWarpsPerMultiprocessor;
 inline constexpr u32 kMaxWaitBytes = 32;
 
 /// A warp or a host thread that has stayed in a wait. The library lists these in the segment, four times a second.
@@ -27,22 +28,22 @@ inline constexpr u32 kSpanSlots = 32;  ///< Launches take turns at these. A site
 inline constexpr u32 kSpanTables = 256;
 inline constexpr u32 kSpanTagBits = 12;
 
-/// A record of SiteKind::kSpan. Its time is that of the exit.
+/// A record of SiteKind::kSpan, whose time is that of the exit. Its values are the first three of these. The others
+/// take the place of its block and its thread.
 struct SpanPiece {
-  u64 first_entry;  ///< The greatest entry_mark() since the last piece; zero if that piece has it; or kCrossedLaunches.
+  u64 first_entry;  ///< The greatest entry_mark() since the last piece; or zero if that piece has it.
   /// The time of the newest piece, as the multiprocessor's constant cache has it. That is filled anew in each launch,
   /// so it helps to tell the next replay of a graph, which has the same `launch`, from the next turn of a loop.
   u64 seen_ns;
-  u64 lowest_block;  ///< The greatest block_mark(), likewise.
   u32 launch;
-  u32 unused;
+  u32 strangers;     ///< Not zero if another launch was in the same slot at the same time.
+  u64 lowest_block;  ///< The greatest block_mark(), as with `first_entry`.
 };
-inline constexpr char kSpanSignature[] = "QQQII";
-inline constexpr u64 kCrossedLaunches = ~0ULL;  ///< Another launch was in the same slot at the same time.
+inline constexpr char kSpanSignature[] = "QQI";
 
 /// Greatest for the earliest time, of which it keeps the low bits.
 GPULOG_HD constexpr u64 entry_mark(u64 time_ns, u32 launch) {
-  return ~time_ns << kSpanTagBits | launch / kSpanSlots % (1U << kSpanTagBits);
+  return launch / kSpanSlots % (1U << kSpanTagBits) - (time_ns << kSpanTagBits);
 }
 
 /// Greatest for the lowest block. `alive_ns` is the low half of a time when that block was running already.

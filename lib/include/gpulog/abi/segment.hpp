@@ -7,7 +7,7 @@
 namespace gpulog::abi {
 
 inline constexpr u64 kSegmentMagic = 0x00676f6c75706700;  // "\0gpulog\0"
-inline constexpr u32 kSegmentVersion = 4;
+inline constexpr u32 kSegmentVersion = 5;
 inline constexpr u32 kSlotBytes = 64;
 inline constexpr u32 kSlotWords = kSlotBytes / 4;
 inline constexpr u32 kMaxSlots = 1U << 24;
@@ -57,15 +57,15 @@ struct alignas(64) Status {
   u64 exit_status;      ///< Set before kClosed, if the program is ending with one that is not zero.
 };
 
-/// Writers without room give up if the low half of the cursor, masked by the low half of this, equals the high half.
+/// What the library tells the writers that have no room. Only with the first do they wait: it masks a sign.
+inline constexpr u64 kPatient = ~0ULL;
+inline constexpr u64 kGivenUp = 1;    ///< The reader's next move makes it kPatient again.
 inline constexpr u64 kNeverWait = 0;  ///< Zero, so that the blank pages which replace a closed ring hold up nobody.
-inline constexpr u64 kAlwaysWait = join(0, 1);
-GPULOG_HD constexpr u64 give_up_at(u64 cursor) { return join(~0U, static_cast<u32>(cursor)); }
 
 /// Written by the reader, but for `patience`.
 struct alignas(64) Progress {
   u64 cursor;    ///< The first position, or step, whose room is not yet released.
-  u64 patience;  ///< Written by the library. It lies here so that one load gives a writer both.
+  u64 patience;  ///< Written by the library. In a step ring these two are the Grant.
   u64 flush_done;
   u64 own_lines;  ///< How many negative sequence numbers have been handed out.
   u64 seq_shift;  ///< Added to a step's number before it becomes a sequence number; grows when steps go backwards.
@@ -74,6 +74,7 @@ struct alignas(64) Progress {
   u64 non_finite_fields;  ///< How many NonFiniteField entries are in use.
   u64 diverted_reported;  ///< How much of Diversion::kept a daemon has reported.
   u64 unkept_reported;    ///< Likewise of Diversion::unkept.
+  u64 urgent_quarters;    ///< How many of those before the cursor were of kUrgentShare.
   u64 open_spans;         ///< Launches that have pieces before the cursor, and no duration yet.
   u64 newest_span_ns;     ///< When the newest of those pieces ended, on the writers' clock.
 };
@@ -120,10 +121,34 @@ enum Total : u8 {
   kFixedTotals = 16
 };
 
-/// A writer that waits for room sets the word for the present millisecond or so, in the page after the header. The
-/// library counts and clears them.
-inline constexpr u32 kWaitMarks = kPageBytes / 8;
+/// An event ring's room is divided, so that a flood of messages leaves some for failed checks and asserts.
+enum Share : u8 { kCommonShare, kUrgentShare, kShares };
+
+struct alignas(16) Grant {
+  u64 limit;     ///< Written by the reader: how far the claims of a share may reach.
+  u64 patience;  ///< Written by the library.
+};
+
+/// The link serves reads of one line in turn, and thousands of warps may ask at once, so there are copies.
+struct alignas(128) Grants {
+  Grant shares[kShares];
+};
+inline constexpr u32 kGrantCopies = 64;
 inline constexpr u32 kWaitMarkShift = 20;
+
+/// For writers that have no room. It follows the header's page.
+struct Mailbox {
+  /// One that waits sets the word for the present millisecond or so. The library counts and clears them.
+  u32 marks[1U << (32 - kWaitMarkShift)];
+  Grants grants[kGrantCopies];  ///< Of an event ring. A step ring has one Grant, at the start of Progress.
+};
+
+GPULOG_HD inline Mailbox* mailbox_of(Header* header) {
+  return reinterpret_cast<Mailbox*>(reinterpret_cast<char*>(header) + kPageBytes);
+}
+GPULOG_HD inline Header* header_of(Mailbox* mailbox) {
+  return reinterpret_cast<Header*>(reinterpret_cast<char*>(mailbox) - kPageBytes);
+}
 
 /// A group of an event ring never wraps: it runs on into this many slots after the last.
 inline constexpr u32 kOverhangSlots = 3200;
@@ -146,7 +171,7 @@ struct Layout {
 GPULOG_HD constexpr Layout layout_of(const Description& description) {
   const u64 per_step = description.kind == kStepSource ? description.records_per_step : 0;
   Layout layout{};
-  layout.totals = 2 * kPageBytes;
+  layout.totals = kPageBytes + sizeof(Mailbox);
   layout.accounted = layout.totals + round_up<u64>(description.cells * 8ULL, kSlotBytes);
   layout.catalog = layout.accounted + round_up<u64>(description.cells * 8ULL, kSlotBytes);
   layout.waits = layout.catalog + round_up<u64>(description.catalog_bytes, kSlotBytes);

@@ -27,7 +27,8 @@ GPULOG_INLINE auto block_of(const Source& source) {
 
 template <class Count>
 GPULOG_INLINE u64 at_least_zero(Count count) {
-  return count > Count{0} ? static_cast<u64>(count) : 0;
+  if constexpr (sizeof(Count) <= 4) return count > 0 ? static_cast<u32>(count) : 0U;  // Which takes fewer instructions.
+  return count > 0 ? static_cast<u64>(count) : 0;
 }
 
 template <u32 kDimensions, class Source>
@@ -102,14 +103,14 @@ GPULOG_INLINE auto array(const Fragment& fragment) {
   }
 }
 
-template <class T>
-GPULOG_INLINE auto array(const T* elements, i64 count) {
+template <class T, class Count>
+GPULOG_INLINE auto array(const T* elements, Count count) {
   return detail::run_of<1>(detail::Strided<T>{elements, 0}, 1, detail::at_least_zero(count));
 }
 
 /// Each row starts `stride` elements after the one before.
-template <class T>
-GPULOG_INLINE auto array(const T* elements, i64 rows, i64 columns, i64 stride) {
+template <class T, class Rows, class Columns>
+GPULOG_INLINE auto array(const T* elements, Rows rows, Columns columns, i64 stride) {
   return detail::run_of<2>(detail::Strided<T>{elements, stride}, detail::at_least_zero(rows),
                            detail::at_least_zero(columns));
 }

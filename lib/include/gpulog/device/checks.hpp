@@ -18,44 +18,39 @@ GPULOG_INLINE u64 visitor_bits([[maybe_unused]] const u64* ration) {
 #endif
 }
 
-struct Failure {
-  Place place;
-  bool is_chosen;  ///< To write a record.
-
-  template <class Values>
-  GPULOG_INLINE u32 write(const abi::Handle& handle, const Values& values) const {
-    return write_record<Writers::kUrgent>(handle, place, values);
-  }
-};
-
-/// Chooses at most one of the lanes that fail together, and counts the others.
-GPULOG_INLINE Failure note_failure(const abi::Handle& handle, const SiteRef& site) {
+/// Counts the lanes that fail together. At most one of them writes a record instead. That
+/// one gets its group's tag, and any other kDroppedTag.
+template <class Values>
+GPULOG_INLINE u32 report_failure(const abi::Handle& handle, const SiteRef& site, const Values& values) {
   const u32 lanes = active_lanes();
-  if (!leads(lanes)) return {};
-  const Place place = Lookup{site}.resolve(handle);
-  abi::EventControl* control = per_lane(handle.control);
-  u64* ration = &control->rations[place.cell()];
+  const u32 earlier = earlier_lanes();
+  if (!leads(lanes, earlier)) return kDroppedTag;
+  const Place place = Lookup{site}.resolve(handle, earlier);
+  u64* ration = &per_lane(handle.control, earlier)->rations[place.id()];
   const u64 own = visitor_bits(ration);
   const u64 seen = fetch_or(ration, own);
-  const u64 open = join(count_of(static_cast<u32>(seen)) < kRation ? ~0U : 0,
-                        count_of(static_cast<u32>(seen >> 32)) < kRation ? ~0U : 0);
-  const bool is_chosen = (own & ~seen & open) != 0;
-  // All warps queue for the ration's word already, so there is nothing to gain from a stripe.
-  add(total_at(control, place.cell(), 0), count_of(lanes) - (is_chosen ? 1 : 0));
-  return {place, is_chosen};
+  const auto is_due = [&](u32 shift) {
+    const auto others = static_cast<u32>(seen >> shift);
+    return (count_of(others) < kRation) & ((static_cast<u32>(own >> shift) & ~others) != 0);
+  };
+  const bool is_chosen = is_due(0) | is_due(32);
+  add(kOnGpu ? &per_lane(handle.control, earlier)->failures[place.id()]
+             : total_at(handle.control, abi::kCheckCells + place.id(), 0),
+      count_of(lanes) - (is_chosen ? 1 : 0));
+  return is_chosen ? write_record<Writers::kUrgent>(handle, place, values, Here{}, earlier) : kDroppedTag;
 }
 
 /// Holds back an assert's trap, with which the process may well end, until the reader has taken the group with this
 /// tag, or for a second. A thread that wrote none leaves the trap to one that did, unless that takes seconds.
 GPULOG_INLINE void await_delivery(const abi::Handle& handle, u32 tag) {
-  const u32 limit_ns = tag != kDroppedTag ? 1'000'000'000U : 4'000'000'000U;
-  const u32 began = short_clock_ns();
+  u32 turns_left = tag != kDroppedTag ? 1000 : 4000;
+  int ahead = 0;
   GPULOG_NO_UNROLL
   do {
-    pause();
-  } while (short_clock_ns() - began < limit_ns &&
-           (tag == kDroppedTag ||
-            static_cast<int>(abi::tag_of(load_from_host(&handle.header->progress.cursor)) - tag) <= 0));
+    pause(1'000'000);
+    ahead = static_cast<int>(tag - static_cast<u32>(load_from_host(&abi::header_of(handle.mailbox)->progress.cursor)) *
+                                       abi::kTagUnit);
+  } while ((--turns_left != 0) & ((tag == kDroppedTag) | (ahead > 0)));
 }
 
 /// With no session to take an assert's record. A kernel could only print through a call.
@@ -140,14 +135,10 @@ struct Finiteness<Run<Source, Element, kDimensions>> {
   static constexpr bool kHasIndex = true;
 
   GPULOG_INLINE explicit Finiteness(const Run<Source, Element, kDimensions>& run) {
+    const u64 count = run.rows * run.columns;
+    RunCursor<Run<Source, Element, kDimensions>> cursor{run};
     GPULOG_NO_UNROLL
-    for (u64 row = 0; row < run.rows; ++row) {
-      GPULOG_NO_UNROLL
-      for (u64 column = 0; column < run.columns; ++column, ++index) {
-        found = run.source(row, column);
-        if (!is_finite(found)) return;
-      }
-    }
+    for (; index < count && is_finite(found = cursor.element(index)); ++index) cursor.advance();
   }
 
   [[nodiscard]] GPULOG_INLINE bool holds() const { return is_finite(found); }

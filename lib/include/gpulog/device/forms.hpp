@@ -3,6 +3,7 @@
 
 #include "gpulog/device/checks.hpp"
 #include "gpulog/device/module.hpp"
+#include "gpulog/device/region.hpp"
 #include "gpulog/device/scopes.hpp"
 #include "gpulog/device/totals.hpp"
 

@@ -65,14 +65,11 @@
 
 /// GPULOG_WAIT(format, values...) marks the rest of the scope as a place where the warp may block. It logs nothing
 /// unless the scope stays open for seconds.
-#define GPULOG_WAIT(...)                                                                               \
-  ::gpulog::detail::WaitScope GPULOG_OWN_(gpulog_wait_);                                               \
-  do {                                                                                                 \
-    GPULOG_SITE_(kWait, ::gpulog::Level::kWarn, kBraces, "", __VA_ARGS__);                             \
-    if constexpr (GPULOG_MIN_LEVEL < GPULOG_LEVEL_OFF) {                                               \
-      GPULOG_OWN_(gpulog_wait_).open(GpulogSite_::steady(GPULOG_HANDLE_), GPULOG_LOWER_(__VA_ARGS__)); \
-    }                                                                                                  \
-  } while (false)
+#define GPULOG_WAIT(...) GPULOG_WAIT_(GPULOG_OWN_(gpulog_wait_), __VA_ARGS__)
+
+/// GPULOG_REGION(name) or GPULOG_REGION(name, number) marks the rest of the scope for the calling warp, while a trace
+/// is taken. `name` is a string literal.
+#define GPULOG_REGION(...) GPULOG_REGION_(GPULOG_OWN_(gpulog_region_), __VA_ARGS__)
 
 // What follows is not for direct use.
 // NOLINTBEGIN(bugprone-macro-parentheses): many of the arguments are names.
@@ -99,21 +96,22 @@
 #define GPULOG_FUNCTION_ \
   [[maybe_unused]] constexpr const char *gpulog_function_ = __func__, *gpulog_pretty_ = __PRETTY_FUNCTION__
 // NOLINTEND(readability-isolate-declaration)
-#define GPULOG_DECLARE_(kind, level, syntax, name, format_start, format) \
-  struct GpulogDeclared_ {                                               \
-    GPULOG_HD static constexpr ::gpulog::abi::Entry entry() {            \
-      return {::gpulog::abi::SiteKind::kind,                             \
-              level,                                                     \
-              ::gpulog::abi::Syntax::syntax,                             \
-              ::gpulog::detail::base_name(__FILE__),                     \
-              __LINE__,                                                  \
-              gpulog_function_,                                          \
-              name,                                                      \
-              format,                                                    \
-              "",                                                        \
-              ::gpulog::detail::instance_in(gpulog_pretty_),             \
-              format_start};                                             \
-    }                                                                    \
+#define GPULOG_DECLARE_(...) GPULOG_DECLARE_AS_(GpulogDeclared_, gpulog_function_, gpulog_pretty_, __VA_ARGS__)
+#define GPULOG_DECLARE_AS_(Declared, function, pretty, kind, level, syntax, name, format_start, format) \
+  struct Declared {                                                                                     \
+    GPULOG_HD static constexpr ::gpulog::abi::Entry entry() {                                           \
+      return {::gpulog::abi::SiteKind::kind,                                                            \
+              level,                                                                                    \
+              ::gpulog::abi::Syntax::syntax,                                                            \
+              ::gpulog::detail::base_name(__FILE__),                                                    \
+              __LINE__,                                                                                 \
+              function,                                                                                 \
+              name,                                                                                     \
+              format,                                                                                   \
+              "",                                                                                       \
+              ::gpulog::detail::instance_in(pretty),                                                    \
+              format_start};                                                                            \
+    }                                                                                                   \
   }
 
 // Declares GpulogSite_, and checks the format against the values.
@@ -127,7 +125,7 @@
                   typename GPULOG_ARGUMENTS_(__VA_ARGS__)::Values)
 
 #define GPULOG_WRITE_(site, ...) \
-  ::gpulog::detail::write_record<::gpulog::detail::Writers::kWarp>(gpulog_handle_, site, GPULOG_LOWER_(__VA_ARGS__))
+  ::gpulog::detail::write_record<::gpulog::detail::Writers::kWarp>(gpulog_handle_, site, __VA_ARGS__)
 
 #define GPULOG_MESSAGE_(level, syntax, filter, ...)                          \
   do {                                                                       \
@@ -135,19 +133,22 @@
     if constexpr (GPULOG_COMPILED_(GPULOG_LEVEL_(level))) {                  \
       if (const auto& gpulog_handle_ = GPULOG_HANDLE_;                       \
           GPULOG_ENABLED_(gpulog_handle_, GPULOG_LEVEL_(level)) && (filter)) \
-        GPULOG_WRITE_(GpulogSite_::ref(), __VA_ARGS__);                      \
+        GPULOG_WRITE_(GpulogSite_::ref(), GPULOG_LOWER_(__VA_ARGS__));       \
     }                                                                        \
   } while (false)
 
-#define GPULOG_THINNED_(level, is_chosen, n, ...)                                                                     \
-  do {                                                                                                                \
-    GPULOG_SITE_(kMessage, GPULOG_LEVEL_(level), kBraces, "", __VA_ARGS__);                                           \
-    if constexpr (GPULOG_COMPILED_(GPULOG_LEVEL_(level))) {                                                           \
-      if (const auto& gpulog_handle_ = GPULOG_HANDLE_; GPULOG_ENABLED_(gpulog_handle_, GPULOG_LEVEL_(level))) {       \
-        const auto gpulog_place_ = ::gpulog::detail::Lookup{GpulogSite_::ref()}.resolve(gpulog_handle_);              \
-        if (::gpulog::detail::is_chosen(gpulog_handle_, gpulog_place_, n)) GPULOG_WRITE_(gpulog_place_, __VA_ARGS__); \
-      }                                                                                                               \
-    }                                                                                                                 \
+#define GPULOG_THINNED_(level, is_chosen, n, ...)                                                               \
+  do {                                                                                                          \
+    GPULOG_SITE_(kMessage, GPULOG_LEVEL_(level), kBraces, "", __VA_ARGS__);                                     \
+    if constexpr (GPULOG_COMPILED_(GPULOG_LEVEL_(level))) {                                                     \
+      if (const auto& gpulog_handle_ = GPULOG_HANDLE_; GPULOG_ENABLED_(gpulog_handle_, GPULOG_LEVEL_(level))) { \
+        const ::gpulog::u32 gpulog_earlier_ = ::gpulog::detail::earlier_lanes();                                \
+        const auto gpulog_place_ =                                                                              \
+            ::gpulog::detail::Lookup{GpulogSite_::ref()}.resolve(gpulog_handle_, gpulog_earlier_);              \
+        if (::gpulog::detail::is_chosen(gpulog_handle_, gpulog_place_, gpulog_earlier_, n))                     \
+          GPULOG_WRITE_(gpulog_place_, GPULOG_LOWER_(__VA_ARGS__), ::gpulog::detail::Here{}, gpulog_earlier_);  \
+      }                                                                                                         \
+    }                                                                                                           \
   } while (false)
 
 // Supplies an empty format where a check has only a condition.
@@ -168,12 +169,9 @@
   } while (false)
 
 // In a constexpr function, a check that passes reaches nothing that is not constant.
-#define GPULOG_ON_FAILURE_(...)                                                                                \
-  if (const auto& gpulog_handle_ = GPULOG_HANDLE_; GPULOG_ENABLED_(gpulog_handle_, ::gpulog::Level::kError)) { \
-    if (const auto gpulog_failure_ = ::gpulog::detail::note_failure(gpulog_handle_, GpulogSite_::ref());       \
-        gpulog_failure_.is_chosen)                                                                             \
-      gpulog_failure_.write(gpulog_handle_, __VA_ARGS__);                                                      \
-  }
+#define GPULOG_ON_FAILURE_(...)                                                                              \
+  if (const auto& gpulog_handle_ = GPULOG_HANDLE_; GPULOG_ENABLED_(gpulog_handle_, ::gpulog::Level::kError)) \
+    ::gpulog::detail::report_failure(gpulog_handle_, GpulogSite_::ref(), __VA_ARGS__);
 
 #define GPULOG_CHECK_(text, condition, ...)                                             \
   do {                                                                                  \
@@ -198,20 +196,19 @@
     }                                                                                                         \
   } while (false)
 
-#define GPULOG_ASSERT_(text, condition, ...)                                                                     \
-  do {                                                                                                           \
-    GPULOG_SITE_(kAssert, ::gpulog::Level::kError, kBraces, text, __VA_ARGS__);                                  \
-    if (GPULOG_UNLIKELY(!(condition))) {                                                                         \
-      if (const auto& gpulog_handle_ = GPULOG_HANDLE_; GPULOG_IS_OPEN_(gpulog_handle_)) {                        \
-        const auto gpulog_failure_ = ::gpulog::detail::note_failure(gpulog_handle_, GpulogSite_::ref());         \
-        ::gpulog::detail::await_delivery(                                                                        \
-            gpulog_handle_,                                                                                      \
-            gpulog_failure_.is_chosen ? gpulog_failure_.write(gpulog_handle_, GPULOG_LOWER_(__VA_ARGS__)) : 0U); \
-      } else {                                                                                                   \
-        ::gpulog::detail::tell_of_failed_assert(__FILE__, __LINE__, text);                                       \
-      }                                                                                                          \
-      ::gpulog::detail::trap();                                                                                  \
-    }                                                                                                            \
+#define GPULOG_ASSERT_(text, condition, ...)                                                                   \
+  do {                                                                                                         \
+    GPULOG_SITE_(kAssert, ::gpulog::Level::kError, kBraces, text, __VA_ARGS__);                                \
+    if (GPULOG_UNLIKELY(!(condition))) {                                                                       \
+      if (const auto& gpulog_handle_ = GPULOG_HANDLE_; GPULOG_IS_OPEN_(gpulog_handle_)) {                      \
+        ::gpulog::detail::await_delivery(                                                                      \
+            gpulog_handle_,                                                                                    \
+            ::gpulog::detail::report_failure(gpulog_handle_, GpulogSite_::ref(), GPULOG_LOWER_(__VA_ARGS__))); \
+      } else {                                                                                                 \
+        ::gpulog::detail::tell_of_failed_assert(__FILE__, __LINE__, text);                                     \
+      }                                                                                                        \
+      ::gpulog::detail::trap();                                                                                \
+    }                                                                                                          \
   } while (false)
 
 // Sites of one name share their series, so they have no place of their own.
@@ -235,11 +232,33 @@
     }                                                                                              \
   } while (false)
 
+// Declares the site `own##Site` in the caller's scope, where other sites may follow, and so with names of its own.
+#define GPULOG_SCOPE_SITE_(own, kind, level, name, format, ...)                                                     \
+  constexpr const char *GPULOG_PASTE_(own, function) = __func__, *GPULOG_PASTE_(own, pretty) = __PRETTY_FUNCTION__; \
+  GPULOG_DECLARE_AS_(GPULOG_PASTE_(own, Declared), GPULOG_PASTE_(own, function), GPULOG_PASTE_(own, pretty), kind,  \
+                     ::gpulog::Level::level, kBraces, name, "", format);                                            \
+  using GPULOG_PASTE_(own, Site) =                                                                                  \
+      ::gpulog::detail::StaticSite<GPULOG_PASTE_(own, Declared), typename GPULOG_ARGUMENTS_(__VA_ARGS__)::Values>
+
+#define GPULOG_WAIT_(own, ...)                                                                      \
+  GPULOG_SCOPE_SITE_(own, kWait, kWarn, "", GPULOG_FIRST_(__VA_ARGS__, 0), __VA_ARGS__);            \
+  static_assert(::gpulog::detail::report_format_error<GPULOG_PASTE_(own, Site)::format_error()>()); \
+  GPULOG_SCOPE_(Wait, own, __VA_ARGS__)
+
+#define GPULOG_REGION_(own, ...)                                                                         \
+  GPULOG_SCOPE_SITE_(own, kRegion, kInfo, GPULOG_FIRST_(__VA_ARGS__, 0), "", __VA_ARGS__);               \
+  static_assert(::gpulog::detail::is_region<typename GPULOG_ARGUMENTS_(__VA_ARGS__)::Values,             \
+                                            ::gpulog::abi::length_of(GPULOG_FIRST_(__VA_ARGS__, 0))>()); \
+  GPULOG_SCOPE_(Region, own, __VA_ARGS__)
+
 #if GPULOG_MIN_LEVEL < GPULOG_LEVEL_OFF
+#define GPULOG_SCOPE_(Scope, own, ...) \
+  const ::gpulog::detail::Scope<GPULOG_PASTE_(own, Site), ::gpulog::detail::Module> own { GPULOG_LOWER_(__VA_ARGS__) }
 #define GPULOG_SPAN_(name, Declared, span)                            \
   GPULOG_DECLARE_NAMED_(Declared, ::gpulog::detail::kSpanKind, name); \
   const ::gpulog::detail::Span<Declared, ::gpulog::detail::Module> span
 #else
+#define GPULOG_SCOPE_(Scope, own, ...) static_assert(GPULOG_PASTE_(own, Site)::kBytes != 0)
 #define GPULOG_SPAN_(name, Declared, span) static_assert(true)
 #endif
 // NOLINTEND(bugprone-macro-parentheses)

@@ -15,6 +15,9 @@ GPULOG_INLINE u32 word_of(Bits bits, [[maybe_unused]] u32 word) {
   }
 }
 
+/// Any size above this is cut anyway.
+GPULOG_INLINE u32 narrowed(u64 size) { return opaque(static_cast<u32>(smaller<u64>(size, abi::kMaxEventBytes + 1))); }
+
 /// Visits values for Packed. Its counts are kept apart from the words, or the compiler may put all in local memory.
 template <class To>
 struct Packer {
@@ -37,15 +40,15 @@ struct Packer {
 
   template <class Source, class Element, u32 kDimensions>
   GPULOG_INLINE void operator()(const Run<Source, Element, kDimensions>& run) {
-    constexpr u64 kTooMany = abi::kMaxEventBytes + 1;
-    const auto columns = static_cast<u32>(smaller(run.columns, kTooMany));
-    const u32 wanted = static_cast<u32>(smaller(run.rows, kTooMany)) * columns;
-    const u32 count = smaller(wanted, bytes_left / Layout<Element>::kBytes);
-    add(count < wanted ? count | abi::kRunCut : count, 2);
+    const u32 columns = narrowed(run.columns);
+    const u32 wanted = narrowed(run.rows) * columns;
+    const u32 room = bytes_left / Layout<Element>::kBytes;
+    const u32 count = opaque(smaller(wanted, room));
+    add(opaque(wanted > room ? room | abi::kRunCut : wanted), 2);
     if constexpr (kDimensions == 2) add(columns, 2);
     bytes_left -= count * Layout<Element>::kBytes;
-    to.run_quarters += abi::quarters_for(count * Layout<Element>::kBytes);
-    to.run_bytes[runs++] = count * Layout<Element>::kBytes;
+    to.run_quarters += abi::quarters_of_run(count * Layout<Element>::kBytes);
+    to.run_counts[runs++] = count;
   }
 
   // Once inlined, `at` is a constant at each call, so the words never leave the registers.
@@ -71,7 +74,7 @@ struct Packed {
   }
 
   u32 words[(kStart + kBytes) / 4 + 4];  ///< With zeros to the end of a quarter.
-  u32 run_bytes[kRuns + 1] = {};
+  u32 run_counts[kRuns + 1] = {};
   u32 run_quarters = 0;
 };
 
@@ -81,16 +84,18 @@ class RunCursor {
  public:
   GPULOG_INLINE explicit RunCursor(const Run& run) : run_{run} {}
 
-  [[nodiscard]] GPULOG_INLINE auto element() const { return run_.source(row_, column_); }
+  /// `index` counts the calls of advance().
+  [[nodiscard]] GPULOG_INLINE auto element(u64 index) const { return run_.source(row_, kIsGrid ? column_ : index); }
   GPULOG_INLINE void advance() {
-    ++column_;
-    if (Layout<Run>::kBytes == 4 && column_ == run_.columns) {  // Only a grid has a second row.
+    if (kIsGrid && ++column_ == static_cast<u32>(run_.columns)) {
       column_ = 0;
       ++row_;
     }
   }
 
  private:
+  static constexpr bool kIsGrid = Layout<Run>::kBytes == 4;
+
   const Run& run_;
   u32 row_ = 0;
   u32 column_ = 0;

@@ -2,7 +2,9 @@
 //
 // A site is inlined whole, since a call costs its kernel registers and a stack, and makes ptxas serialise wgmma and
 // ignore setmaxnreg. It must also leave its warp whole. The lanes outside a branch stop waiting for those inside as
-// soon as these sleep or execute YIELD, which ptxas puts in any loop that polls with an atomic or a relaxed load.
+// soon as these sleep or execute YIELD, which ptxas puts in any loop that polls with an atomic or a relaxed load. The
+// mere chance of that, or a jump out of two branches at once, also takes the loop around a site off the uniform
+// registers. So no writer sleeps, and each loop ends on a plain load.
 #pragma once
 
 #include "gpulog/abi/control.hpp"
@@ -71,9 +73,14 @@ struct alignas(16) Quarter {
   u64 high;
 };
 
+GPULOG_INLINE Quarter quarter_of(const u32* words) { return {join(words[0], words[1]), join(words[2], words[3])}; }
+
 #ifdef __CUDA_ARCH__
 
 inline constexpr bool kOnGpu = true;
+/// Of a ring's room. It wraps, which only a host thread can be held up for long enough to miss.
+using Amount = u32;
+using Difference = int;
 
 // Volatile, or the compiler moves the read out of the site, and a kernel pays for it while the site is off.
 #define GPULOG_SPECIAL_(function, name)                    \
@@ -96,6 +103,8 @@ GPULOG_SPECIAL_(block_y, "ctaid.y")
 GPULOG_SPECIAL_(block_z, "ctaid.z")
 #undef GPULOG_SPECIAL_
 
+GPULOG_INLINE u32 warp_place() { return multiprocessor() * abi::kWarpsPerMultiprocessor + warp_slot(); }
+
 /// What a site that is always on needs of its thread. The compiler may move these reads out of a loop.
 struct Seat {
   GPULOG_INLINE Seat() {
@@ -104,7 +113,7 @@ struct Seat {
     asm("mov.u32 %0, %%laneid;" : "=r"(lane));
     u32 warp;
     asm("mov.u32 %0, %%warpid;" : "=r"(warp));
-    warp_place = smaller(multiprocessor * 64 + warp, abi::kWarpPlaces - 1);
+    warp_place = smaller(multiprocessor * abi::kWarpsPerMultiprocessor + warp, abi::kWarpPlaces - 1);
   }
   u32 earlier_lanes;
   u32 lane;
@@ -117,6 +126,11 @@ struct Seat {
 GPULOG_INLINE u64 load(const u64* word) {
   u64 value;
   asm volatile("ld.relaxed.gpu.global.u64 %0, [%1];" : "=l"(value) : "l"(word) : "memory");
+  return value;
+}
+GPULOG_INLINE u32 load(const u32* word) {
+  u32 value;
+  asm volatile("ld.relaxed.gpu.global.u32 %0, [%1];" : "=r"(value) : "l"(word) : "memory");
   return value;
 }
 GPULOG_INLINE Quarter load(const Quarter* from) {
@@ -138,15 +152,19 @@ GPULOG_INLINE u64 load_cached(const u64* word) {
   asm volatile("ld.global.u64 %0, [%1];" : "=l"(value) : "l"(word));
   return value;
 }
-/// For a word that is never loaded in another way, and so is in no cache of the multiprocessor's. Unlike load(), it
-/// can be polled without splitting the warp.
-GPULOG_INLINE u64 load_uncached(const u64* word) {
-  u64 value;
-  asm volatile("ld.global.L1::no_allocate.u64 %0, [%1];" : "=l"(value) : "l"(word) : "memory");
+GPULOG_INLINE Quarter load_cached(const Quarter* from) {
+  Quarter value;
+  asm volatile("ld.global.v2.u64 {%0, %1}, [%2];" : "=l"(value.low), "=l"(value.high) : "l"(from));
   return value;
+}
+GPULOG_INLINE void store_cached(Quarter* to, Quarter value) {
+  asm volatile("st.global.v2.u64 [%0], {%1, %2};" ::"l"(to), "l"(value.low), "l"(value.high));
 }
 GPULOG_INLINE void store(u64* word, u64 value) {
   asm volatile("st.relaxed.sys.global.u64 [%0], %1;" ::"l"(word), "l"(value) : "memory");
+}
+GPULOG_INLINE void store(u32* word, u32 value) {
+  asm volatile("st.relaxed.sys.global.u32 [%0], %1;" ::"l"(word), "r"(value) : "memory");
 }
 
 /// Stores 16 aligned bytes that a reader sees whole, or not at all.
@@ -173,8 +191,10 @@ GPULOG_INLINE void store_quarter(void* to, u64 low, u64 high) {
 GPULOG_ATOMIC_(fetch_add, u64, "add.u64", "l")
 GPULOG_ATOMIC_(fetch_add, u32, "add.u32", "r")
 GPULOG_ATOMIC_(fetch_or, u64, "or.b64", "l")
+GPULOG_ATOMIC_(fetch_max, u64, "max.u64", "l")
 GPULOG_ATOMIC_(exchange, u32, "exch.b32", "r")
 GPULOG_REDUCTION_(add, u64, "add.u64", "l")
+GPULOG_REDUCTION_(add, u32, "add.u32", "r")
 GPULOG_REDUCTION_(raise_to, u64, "max.u64", "l")
 #undef GPULOG_ATOMIC_
 #undef GPULOG_REDUCTION_
@@ -188,9 +208,20 @@ GPULOG_INLINE void add_if(bool wanted, double* word, double value) {
   asm volatile("{.reg .pred p; setp.ne.u32 p, %2, 0; @p red.relaxed.gpu.global.add.f64 [%0], %1;}" ::"l"(word),
                "d"(value), "r"(u32{wanted}));
 }
-GPULOG_INLINE void store_if(bool wanted, void* to, const u32* words) {
-  asm volatile("{.reg .pred p; setp.ne.u32 p, %5, 0; @p st.global.v4.u32 [%0], {%1, %2, %3, %4};}" ::"l"(to),
-               "r"(words[0]), "r"(words[1]), "r"(words[2]), "r"(words[3]), "r"(u32{wanted}));
+GPULOG_INLINE void store_if(bool wanted, void* to, Quarter quarter) {
+  asm volatile("{.reg .pred p; setp.ne.u32 p, %3, 0; @p st.global.v2.u64 [%0], {%1, %2};}" ::"l"(to), "l"(quarter.low),
+               "l"(quarter.high), "r"(u32{wanted}));
+}
+/// Returns the sum, with whatever others have added since. Unlike an atomic's result, that can end a loop.
+GPULOG_INLINE u32 add_and_load(u32* word, u32 value) {
+  add(word, value);
+  asm volatile("ld.global.L1::no_allocate.u32 %0, [%1];" : "=r"(value) : "l"(word) : "memory");
+  return value;
+}
+/// On the host it never lowers the word, which a thread that was long held up would do.
+GPULOG_INLINE void publish_if(bool wanted, u64* word, u64 value) {
+  asm volatile("{.reg .pred p; setp.ne.u32 p, %2, 0; @p st.global.u64 [%0], %1;}" ::"l"(word), "l"(value),
+               "r"(u32{wanted}));
 }
 
 /// Returns zero, since a load would hold the warp up. A host thread gets what was there.
@@ -208,6 +239,12 @@ GPULOG_INLINE u64 clock_ns() {
   asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(time));
   return time;
 }
+/// Otherwise any value, which costs no instruction.
+GPULOG_INLINE u64 clock_ns_if(bool wanted) {
+  u64 time;
+  asm volatile("{.reg .pred p; setp.ne.u32 p, %1, 0; @p mov.u64 %0, %%globaltimer;}" : "=l"(time) : "r"(u32{wanted}));
+  return time;
+}
 /// Not volatile, so that the compiler reads it once, before all the loops that it can see around the caller.
 GPULOG_INLINE u32 earliest_short_clock_ns() {
   u32 time;
@@ -216,9 +253,11 @@ GPULOG_INLINE u32 earliest_short_clock_ns() {
 }
 /// Splits the warp.
 GPULOG_INLINE void pause(u32 about_ns = 2000) { __nanosleep(about_ns); }
-/// While another thread finishes something short.
-GPULOG_INLINE void spin() {}
 GPULOG_INLINE void trap() { __trap(); }
+
+GPULOG_INLINE u32 funnel(u32 low, u32 high, u32 shift) {
+  return shift == 32 ? high : __funnelshift_r(low, high, shift);
+}
 
 GPULOG_INLINE u32 active_lanes() { return __activemask(); }
 GPULOG_INLINE void meet(u32 lanes) { __syncwarp(lanes); }
@@ -234,6 +273,8 @@ GPULOG_INLINE T from_lane(u32 lanes, T value, u32 source) {
 #if __CUDA_ARCH__ >= 800
 GPULOG_INLINE u32 sum_over(u32 lanes, u32 value) { return __reduce_add_sync(lanes, value); }
 GPULOG_INLINE u32 largest_over(u32 lanes, u32 value) { return __reduce_max_sync(lanes, value); }
+/// The other lanes must give zero.
+GPULOG_INLINE u32 from_first(u32 lanes, u32 value) { return largest_over(lanes, value); }
 #else
 template <bool kSum>
 GPULOG_INLINE u32 reduce_over(u32 lanes, u32 value) {
@@ -247,6 +288,7 @@ GPULOG_INLINE u32 reduce_over(u32 lanes, u32 value) {
 }
 GPULOG_INLINE u32 sum_over(u32 lanes, u32 value) { return reduce_over<true>(lanes, value); }
 GPULOG_INLINE u32 largest_over(u32 lanes, u32 value) { return reduce_over<false>(lanes, value); }
+GPULOG_INLINE u32 from_first(u32 lanes, u32 value) { return from_lane(lanes, value, first_of(lanes)); }
 #endif
 
 GPULOG_INLINE bool first_in_block() { return (threadIdx.x | threadIdx.y | threadIdx.z) == 0; }
@@ -258,7 +300,8 @@ GPULOG_INLINE bool first_in_grid() {
 GPULOG_INLINE u32 block_yz() { return block_y() + (block_z() << 16); }
 GPULOG_INLINE u32 thread_xyz() { return thread_x() + (thread_y() << 10) + (thread_z() << 20); }
 GPULOG_INLINE u32 extent() { return (gridDim.y | blockDim.y) + ((gridDim.z | blockDim.z) << 16); }
-GPULOG_INLINE u32 block_number() { return block_x() + gridDim.x * (block_y() + gridDim.y * block_z()); }
+/// Differs from block to block, but for one pair in 2^32 of a grid with several dimensions.
+GPULOG_INLINE u32 block_number() { return block_x() + block_y() * 0x9e3779b1 + block_z() * 0x85ebca6b; }
 
 /// Differs from launch to launch, but not between the replays of a graph.
 GPULOG_INLINE u32 launch_id() {
@@ -271,12 +314,13 @@ GPULOG_INLINE u32 launch_id() {
 /// a dozen instructions that gather them, where a site has chosen one lane already.
 template <class T>
 GPULOG_INLINE T* per_lane(T* pointer, u32 earlier = earlier_lanes()) {
-  return bit_cast<T*>(bit_cast<u64>(pointer) | earlier >> 31);
+  return bit_cast<T*>(join(static_cast<u32>(bit_cast<u64>(pointer)) + (earlier >> 31), bit_cast<u64>(pointer) >> 32));
 }
 
 /// Where a kernel can store to a word of its constant memory. The next launch sees the store, and this one may.
-GPULOG_INLINE u64* writable(const abi::Handle& handle, const u64* constant) {
-  return bit_cast<u64*>(bit_cast<u64>(handle.own_address) + (bit_cast<u64>(constant) - bit_cast<u64>(&handle)));
+template <class Word>
+GPULOG_INLINE Word* writable(const abi::Handle& handle, const Word* constant) {
+  return bit_cast<Word*>(bit_cast<u64>(handle.own_address) + (bit_cast<u64>(constant) - bit_cast<u64>(&handle)));
 }
 
 GPULOG_INLINE u64* total_at(abi::EventControl* control, u32 cell, u32 stripe) {
@@ -292,18 +336,19 @@ GPULOG_INLINE float from_half(u16 bits) {
 #else  // A host thread is a grid of one. Its loads acquire and its stores release, so it needs no fences.
 
 inline constexpr bool kOnGpu = false;
+using Amount = u64;
+using Difference = i64;
 
 // NOLINTBEGIN(readability-non-const-parameter): the builtins write through these pointers.
 GPULOG_INLINE u64 load(const u64* word) { return __atomic_load_n(word, __ATOMIC_ACQUIRE); }
 GPULOG_INLINE Quarter load(const Quarter* from) { return {load(&from->low), load(&from->high)}; }
 GPULOG_INLINE u64 load_cached(const u64* word) { return load(word); }
-GPULOG_INLINE u64 load_uncached(const u64* word) { return load(word); }
 GPULOG_INLINE u64 load_from_host(const u64* word) { return load(word); }
 GPULOG_INLINE void store(u64* word, u64 value) { __atomic_store_n(word, value, __ATOMIC_RELEASE); }
+GPULOG_INLINE void store(u32* word, u32 value) { __atomic_store_n(word, value, __ATOMIC_RELEASE); }
 GPULOG_INLINE u64 fetch_add(u64* word, u64 value) { return __atomic_fetch_add(word, value, __ATOMIC_ACQ_REL); }
 GPULOG_INLINE u32 fetch_add(u32* word, u32 value) { return __atomic_fetch_add(word, value, __ATOMIC_ACQ_REL); }
 GPULOG_INLINE u64 fetch_or(u64* word, u64 bits) { return __atomic_fetch_or(word, bits, __ATOMIC_ACQ_REL); }
-GPULOG_INLINE u32 exchange(u32* word, u32 value) { return __atomic_exchange_n(word, value, __ATOMIC_ACQ_REL); }
 GPULOG_INLINE void add(u64* word, u64 value) { fetch_add(word, value); }
 GPULOG_INLINE void add_if(bool wanted, u64* word, u64 value) {
   if (wanted) add(word, value);
@@ -315,10 +360,11 @@ GPULOG_INLINE void add_if(bool wanted, double* real, double value) {
                                                            true, __ATOMIC_ACQ_REL, __ATOMIC_ACQUIRE);) {
   }
 }
-GPULOG_INLINE void raise_to(u64* word, u64 value) {
-  for (u64 seen = load(word);
-       seen < value && !__atomic_compare_exchange_n(word, &seen, value, true, __ATOMIC_ACQ_REL, __ATOMIC_ACQUIRE);) {
+GPULOG_INLINE u64 fetch_max(u64* word, u64 value) {
+  u64 seen = load(word);
+  while (seen < value && !__atomic_compare_exchange_n(word, &seen, value, true, __ATOMIC_ACQ_REL, __ATOMIC_ACQUIRE)) {
   }
+  return seen;
 }
 GPULOG_INLINE u32 replace_if(bool wanted, u8* byte, u32 value) {
   return wanted ? __atomic_exchange_n(byte, static_cast<u8>(value), __ATOMIC_ACQ_REL) : 0;
@@ -331,19 +377,28 @@ GPULOG_INLINE void store_quarter(void* to, u64 low, u64 high) {
   store(static_cast<u64*>(to), low);
 }
 
-GPULOG_INLINE void store_if(bool wanted, void* to, const u32* words) {
-  if (wanted) store_quarter(to, join(words[0], words[1]), join(words[2], words[3]));
+GPULOG_INLINE Quarter load_cached(const Quarter* from) { return load(from); }
+GPULOG_INLINE void store_cached(Quarter* to, Quarter value) { store_quarter(to, value.low, value.high); }
+
+GPULOG_INLINE void store_if(bool wanted, void* to, Quarter quarter) {
+  if (wanted) store_quarter(to, quarter.low, quarter.high);
+}
+GPULOG_INLINE u64 add_and_load(u64* word, u64 value) { return fetch_add(word, value) + value; }
+GPULOG_INLINE void publish_if(bool wanted, u64* word, u64 value) {
+  if (wanted) fetch_max(word, value);
 }
 
 GPULOG_INLINE void fence() {}
 GPULOG_INLINE void fence_to_host() {}
 
 GPULOG_INLINE u64 clock_ns() { return gpulog_host_clock_ns(); }
+GPULOG_INLINE u64 clock_ns_if(bool wanted) { return wanted ? clock_ns() : 0; }
 GPULOG_INLINE u32 short_clock_ns() { return static_cast<u32>(clock_ns()); }
 GPULOG_INLINE u32 fast_clock() { return short_clock_ns(); }
 GPULOG_INLINE void pause(u32 about_ns = 100'000) { gpulog_host_pause(about_ns); }
-GPULOG_INLINE void spin() { pause(1000); }
 GPULOG_INLINE void trap() { __builtin_abort(); }
+
+GPULOG_INLINE u32 funnel(u32 low, u32 high, u32 shift) { return static_cast<u32>(join(low, high) >> shift); }
 
 GPULOG_INLINE u32 lane() { return 0; }
 GPULOG_INLINE u32 earlier_lanes() { return 0; }
@@ -352,11 +407,7 @@ GPULOG_INLINE void meet(u32 /*lanes*/) {}
 GPULOG_INLINE u32 ballot(u32 /*lanes*/, bool vote) { return vote ? 1 : 0; }
 GPULOG_INLINE u32 lanes_with_same(u32 lanes, u32 /*value*/) { return lanes; }
 GPULOG_INLINE u32 count_of(u32 lanes) { return static_cast<u32>(__builtin_popcount(lanes)); }
-GPULOG_INLINE u32 first_of(u32 /*lanes*/) { return 0; }
-template <class T>
-GPULOG_INLINE T from_lane(u32 /*lanes*/, T value, u32 /*source*/) {
-  return value;
-}
+GPULOG_INLINE u32 from_first(u32 /*lanes*/, u32 value) { return value; }
 GPULOG_INLINE u32 sum_over(u32 /*lanes*/, u32 value) { return value; }
 GPULOG_INLINE u32 largest_over(u32 /*lanes*/, u32 value) { return value; }
 
@@ -366,12 +417,15 @@ GPULOG_INLINE u32 block_x() { return gpulog_host_thread_id(); }
 GPULOG_INLINE u32 block_yz() { return 0; }
 GPULOG_INLINE u32 thread_xyz() { return 0; }
 GPULOG_INLINE u32 extent() { return 0; }
+GPULOG_INLINE u32 block_number() { return block_x(); }
+GPULOG_INLINE u32 launch_id() { return 0; }
+GPULOG_INLINE u32 warp_place() { return gpulog_host_thread_place(); }
 
 struct Seat {
   u32 earlier_lanes = 0;
-  u32 lane = gpulog_host_thread_id() / abi::kWarpPlaces % 32;
+  u32 lane = 0;
   u32 multiprocessor = 0;
-  u32 warp_place = gpulog_host_thread_id() % abi::kWarpPlaces;
+  u32 warp_place = detail::warp_place();
   u64 block = gpulog_host_thread_id();
 };
 
@@ -403,6 +457,15 @@ GPULOG_INLINE T* as_base(T* pointer) {
   asm("" : "+l"(pointer));
 #endif
   return pointer;
+}
+
+/// Likewise keeps it from deriving other numbers than this one, as it does from a loop's counter, at a cost in code.
+template <class Word>
+GPULOG_INLINE Word opaque(Word word) {
+#ifdef __CUDA_ARCH__
+  asm("" : "+r"(word));
+#endif
+  return word;
 }
 
 GPULOG_INLINE bool first_in_warp() { return lane() == 0; }

@@ -3,7 +3,7 @@
 #pragma once
 
 #include "gpulog/device/event_writer.hpp"
-#include "gpulog/device/static_site.hpp"
+#include "gpulog/device/region.hpp"
 
 namespace gpulog::detail {
 
@@ -17,54 +17,59 @@ inline constexpr abi::SiteKind kSpanKind = abi::SiteKind::kSpan;
 /// costs no register when it is asked for again.
 template <class Declared, class Module>
 class Span {
-  using Piece = Fields<Scalar<'Q', u64>, Scalar<'Q', u64>, Scalar<'Q', u64>, Scalar<'I', u32>, Scalar<'I', u32>>;
+  using Piece = Fields<Scalar<'Q', u64>, Scalar<'Q', u64>, Scalar<'I', u32>>;
 
  public:
   GPULOG_INLINE Span() {
     const u32 alive_ns = earliest_short_clock_ns();
     const abi::Handle& handle = Module::handle();
     if ((handle.levels & abi::kSessionOpen) == 0) return;
-    place_ = Lookup{StaticSite<Declared, Piece>::ref()}.resolve(handle);
+    const u32 earlier = earlier_lanes();
+    place_ = Lookup{StaticSite<Declared, Piece>::ref()}.resolve(handle, earlier);
     stamp_ = handle.stamp;
     const u32 block = block_number();
-    stripe_ = 1 + (place_.cell() * abi::kSpanStripes + block % abi::kSpanStripes) * abi::kSpanSlots +
-              launch_id() % abi::kSpanSlots;
+    const u32 launch = launch_id();
+    stripe_ =
+        (place_.cell() * abi::kSpanStripes + block % abi::kSpanStripes) * abi::kSpanSlots + launch % abi::kSpanSlots;
     const u32 lanes = active_lanes();
-    if (!leads(lanes)) return;
-    add(&stripe().inside, share_of(lanes));
-    raise_to(&stripe().first_entry, abi::entry_mark(clock_ns(), launch_id()));
-    raise_to(&stripe().lowest_block, abi::block_mark(block, alive_ns));
+    if (!leads(lanes, earlier)) return;
+    abi::SpanStripe& stripe = stripe_for(earlier);
+    add(&stripe.inside, share_of(lanes, launch));
+    raise_to(&stripe.first_entry, abi::entry_mark(clock_ns(), launch));
+    raise_to(&stripe.lowest_block, abi::block_mark(block, alive_ns));
   }
   Span(const Span&) = delete;
   Span& operator=(const Span&) = delete;
 
   GPULOG_INLINE ~Span() {
-    if (stripe_ == 0 || stamp_ != Module::handle().stamp) return;  // The session may have given way to another.
-    const u32 lanes = active_lanes();
-    if (!leads(lanes)) return;
-    const u64 end_ns = clock_ns();
-    const u64 others = fetch_add(&stripe().inside, 0 - share_of(lanes)) - share_of(lanes);
-    const bool crossed = static_cast<u32>(others) * launch_id() != others >> 32;
-    if (others != 0 && !crossed) return;
-
     const abi::Handle& handle = Module::handle();
-    const Quarter entered = load(reinterpret_cast<const Quarter*>(&stripe()));
-    if (!crossed) store_quarter(&stripe(), 0, 0);
-    const Piece piece = fields(crossed ? u64{abi::kCrossedLaunches} : entered.low, handle.newest_piece_ns, entered.high,
-                               launch_id(), 0U);
+    if (stamp_ != handle.stamp) return;  // The session may have given way to another.
+    const u32 earlier = earlier_lanes();
+    const u32 lanes = active_lanes();
+    if (!leads(lanes, earlier)) return;
+    const u64 end_ns = clock_ns();
+    const u32 launch = launch_id();
+    abi::SpanStripe& stripe = stripe_for(earlier);
+    const u64 inside = fetch_add(&stripe.inside, 0 - share_of(lanes, launch));
+    const u32 strangers = static_cast<u32>(inside >> 32) - static_cast<u32>(inside) * launch;
+    if (static_cast<u32>(inside) != count_of(lanes) && strangers == 0) return;
+
+    const Quarter entered = load(reinterpret_cast<const Quarter*>(&stripe));
+    if (strangers == 0) store_quarter(&stripe, 0, 0);
+    const Piece piece = fields(entered.low, handle.newest_piece_ns, launch);
     raise_to(writable(handle, &handle.newest_piece_ns), end_ns);
-    write_record<Writers::kLane>(handle, place_, piece, At{end_ns});
+    write_record<Writers::kLane>(handle, place_, piece, At{end_ns, entered.high, strangers}, earlier);
   }
 
  private:
-  GPULOG_INLINE static u64 share_of(u32 lanes) { return join(count_of(lanes), count_of(lanes) * launch_id()); }
-  [[nodiscard]] GPULOG_INLINE abi::SpanStripe& stripe() const {
-    return (&per_lane(Module::handle().control)->spans[0][0][0] - 1)[stripe_];
+  GPULOG_INLINE static u64 share_of(u32 lanes, u32 launch) { return join(count_of(lanes), count_of(lanes) * launch); }
+  [[nodiscard]] GPULOG_INLINE abi::SpanStripe& stripe_for(u32 earlier) const {
+    return (&per_lane(Module::handle().control, earlier)->spans[0][0][0])[stripe_];
   }
 
+  u32 stamp_ = ~0U;  ///< That of no ring.
   Place place_{0};
-  u32 stamp_ = 0;
-  u32 stripe_ = 0;  ///< Counted from one.
+  u32 stripe_ = 0;
 };
 
 #else
@@ -83,7 +88,8 @@ class Span {
     const abi::Handle& handle = Module::handle();
     if (start_ns_ == 0 || (handle.levels & abi::kSessionOpen) == 0) return;
     const u64 end_ns = clock_ns();
-    write_record<Writers::kLane>(handle, StaticSite<Declared, DurationValues>::ref(), fields(end_ns - start_ns_));
+    write_record<Writers::kLane>(handle, StaticSite<Declared, DurationValues>::ref(), fields(end_ns - start_ns_),
+                                 At{end_ns, block_x()});
   }
 
  private:
@@ -111,31 +117,38 @@ class OuterWait {
   Quarter saved_[kQuarters] = {};
 };
 
-/// Keeps the calling lanes in their site's table for as long as it lives.
-class WaitScope {
+/// Keeps the calling lanes in their site's table for as long as it lives. It is a region too.
+template <class Site, class Module>
+class Wait {
  public:
-  WaitScope() = default;
-  WaitScope(const WaitScope&) = delete;
-  WaitScope& operator=(const WaitScope&) = delete;
-
   template <class Values>
-  GPULOG_INLINE void open(SteadySite site, const Values& values) {
+  GPULOG_INLINE explicit Wait(const Values& values) : beginning_{Module::handle(), values} {
     static_assert(Layout<Values>::kRuns == 0 && Layout<Values>::kBytes <= abi::kMaxWaitBytes,
                   "gpulog: a wait holds up to 32 bytes of values, and no strings");
+    SteadySite site = Site::steady(Module::handle());
     if (!kOnGpu && !site.is_open()) return;
     is_open_ = site.is_open();
+#ifndef TWICE
+    site.renew();
+    enter(site, values, is_open_);
+#else
     // Twice, so that nothing on the usual path depends on the branch, and its addresses can be worked out before a
     // loop.
     enter(site, values, is_open_ & site.is_known());
     if (site.renew()) enter(site, values, true);
+#endif
+    site_ = site.id();
   }
+  Wait(const Wait&) = delete;
+  Wait& operator=(const Wait&) = delete;
 
   /// Lanes may leave at different times, so each takes away only itself.
-  GPULOG_INLINE ~WaitScope() {
+  GPULOG_INLINE ~Wait() {
     // A coroutine's wait can end before one that began within it, and must not come back.
     if (!kOnGpu && before_ != 0 && replace_if(true, lane_, before_) == 0) before_ = 0;
     if (!kOnGpu && before_ != 0) outer_.restore();
     replace_if(is_open_, lane_, before_);
+    if (beginning_.is_traced()) beginning_.mark(Module::handle(), site_, clock_ns());
   }
 
  private:
@@ -150,11 +163,18 @@ class WaitScope {
                                                             u32{sizeof(abi::WaitTable::Place)} * site.seat.warp_place);
     if (!kOnGpu && wanted) outer_.save(place, table_of(site).further[site.seat.warp_place]);
     // Every lane stores the same words but for its values, and those of one of them stay.
-    store_if(wanted, &place.block_x, note.words);
-    if constexpr (Note::kBytes > 16) store_if(wanted, &place.values[1], note.words + 4);
-    if constexpr (Note::kBytes > 32) store_if(wanted, &table_of(site).further[site.seat.warp_place], note.words + 8);
+#ifdef LEAD
+    const bool all = wanted;
+    wanted = wanted & site.leads(active_lanes());
+#else
+    const bool all = wanted;
+#endif
+    store_if(wanted, &place.block_x, quarter_of(note.words));
+    if constexpr (Note::kBytes > 16) store_if(wanted, &place.values[1], quarter_of(note.words + 4));
+    if constexpr (Note::kBytes > 32)
+      store_if(wanted, &table_of(site).further[site.seat.warp_place], quarter_of(note.words + 8));
     lane_ = &place.lanes[site.seat.lane];
-    before_ = replace_if(wanted, lane_, now >> 16 | 0x80);
+    before_ = replace_if(all, lane_, now >> 16 | 0x80);
   }
 
   GPULOG_INLINE static abi::WaitTable& table_of(const SteadySite& site) {
@@ -165,6 +185,8 @@ class WaitScope {
     return *reinterpret_cast<abi::WaitTable*>(table);  // NOLINT(performance-no-int-to-ptr)
   }
 
+  Beginning beginning_;
+  u32 site_ = 0;
   u8* lane_ = nullptr;
   u32 before_ = 0;
   bool is_open_ = false;

@@ -2,7 +2,7 @@
 // catalog.
 #pragma once
 
-#include "gpulog/device/patience.hpp"
+#include "gpulog/device/platform.hpp"
 
 namespace gpulog::detail {
 
@@ -29,35 +29,39 @@ struct Place {
   [[nodiscard]] GPULOG_INLINE u32 cell() const { return bits >> 16; }  ///< Zero if its pool was used up.
 };
 
-/// Returns SiteState::described once the reader can see the site's entry, so that no trap leaves a record without one.
-/// The first to arrive copies the entry, and the others wait in the same loop. That loop ends on a plain load after a
-/// fence, since a relaxed load would split the warp.
-GPULOG_INLINE u64 describe(const abi::Handle& handle, const SiteRef& site) {
-  u32* used = per_lane(handle.control)->counters.used;
-  const bool is_first = exchange(&site.state->claimed, handle.stamp) != handle.stamp;
-  const u32 id = smaller(fetch_add(&used[abi::kCatalogPool], is_first ? site.units : 0U), abi::kSiteWithoutRoom);
+/// Returns the site's state once the reader can see the site's entry, so that no trap leaves a record without one.
+/// The first to arrive copies the entry. The others go through the same loops and store nothing, so no lane of a warp
+/// can wait for another of it. The wait ends on a plain load after a fence, since a relaxed load would split the warp.
+GPULOG_INLINE u64 describe(const abi::Handle& handle, const SiteRef& site, u32 earlier) {
+  u32* used = per_lane(handle.control, earlier)->counters.used;
+  const bool is_first =
+      opaque(static_cast<u32>(fetch_max(site.state, join(0, handle.stamp - 1)) >> 32)) < handle.stamp - 1;
+  const u32 id = fetch_add(&used[abi::kCatalogPool], is_first ? site.units : 0U);
   u32 cell = site.share == 0 ? 0 : fetch_add(&used[site.pool], is_first ? site.share : 0U);
-  const bool has_room = id + site.units <= abi::kSiteWithoutRoom;
-  if (cell > abi::size_of(site.pool) - site.share || !has_room) cell = 0;
-  int left = !is_first ? -1 : has_room ? 2 * site.units : 0;  // Quarters to copy. At zero the place is published.
+  const bool has_room = id <= abi::kSiteWithoutRoom - site.units;
+  cell = cell <= abi::size_of(site.pool) - site.share ? cell << 16 : 0;
+  const u32 place = has_room ? id + cell : abi::kSiteWithoutRoom;
+  u32 at = 0;
+  GPULOG_NO_UNROLL
+  do {
+    Quarter quarter = site.entry[at];
+    quarter.low = join(static_cast<u32>(quarter.low) + cell, static_cast<u32>(quarter.low >> 32));
+    cell = 0;
+    store_if(is_first & has_room, reinterpret_cast<Quarter*>(handle.catalog) + (2 * id + at), quarter);
+    at = opaque(at + 1);
+  } while (at != 2U * site.units);
   u64 described = 0;
   u32 turn = 0;
   GPULOG_NO_UNROLL
   do {
-    if (left == 0)
-      raise_to(&site.state->described, join((has_room ? id : abi::kSiteWithoutRoom) + (cell << 16), handle.stamp));
-    left = larger(left - 1, -1);
-    if (left >= 0) {  // Backwards, since the first quarter tells the reader that the entry is complete.
-      const Quarter quarter = site.entry[static_cast<u32>(left)];
-      store_quarter(reinterpret_cast<Quarter*>(handle.catalog) + (2 * id + static_cast<u32>(left)),
-                    quarter.low | (left == 0 ? cell << 16 : 0), quarter.high);
-    }
     if (!kOnGpu && !is_first) {
-      if (++turn > kMostHostTurns) return abi::kSiteWithoutRoom;
+      // After a second or so a host thread stops waiting. It may be in a signal handler that has interrupted the first.
+      if (++turn > 80) return abi::kSiteWithoutRoom;
       pause(10'000 * turn * turn);
     }
     fence_to_host();
-    described = load_cached(&site.state->described);
+    publish_if(is_first, site.state, join(place, handle.stamp));
+    described = load_cached(site.state);
   } while (static_cast<u32>(described >> 32) < handle.stamp);
   // A host thread may be so late that others have entered the site in the next session's ring.
   return kOnGpu || described >> 32 == handle.stamp ? described : abi::kSiteWithoutRoom;
@@ -66,7 +70,7 @@ GPULOG_INLINE u64 describe(const abi::Handle& handle, const SiteRef& site) {
 /// A site's place, as far as it is known. Its load can overlap other work.
 class Lookup {
  public:
-  GPULOG_INLINE explicit Lookup(const SiteRef& site) : Lookup{site, load_cached(&site.state->described)} {}
+  GPULOG_INLINE explicit Lookup(const SiteRef& site) : Lookup{site, load_cached(site.state)} {}
   GPULOG_INLINE Lookup(const SiteRef& site, u64 described) : site_{site}, described_{described} {}
 
   [[nodiscard]] GPULOG_INLINE bool is_known(const abi::Handle& handle) const {
@@ -74,8 +78,8 @@ class Lookup {
   }
   [[nodiscard]] GPULOG_INLINE Place place() const { return {static_cast<u32>(described_)}; }
 
-  GPULOG_INLINE Place resolve(const abi::Handle& handle) {
-    if (GPULOG_UNLIKELY(!is_known(handle))) described_ = describe(handle, site_);
+  GPULOG_INLINE Place resolve(const abi::Handle& handle, u32 earlier) {
+    if (GPULOG_UNLIKELY(!is_known(handle))) described_ = describe(handle, site_, earlier);
     return place();
   }
 
@@ -90,7 +94,7 @@ struct Resolved {
 
   GPULOG_INLINE static bool is_known(const abi::Handle& /*handle*/) { return true; }
   [[nodiscard]] GPULOG_INLINE Place place() const { return known; }
-  GPULOG_INLINE void resolve(const abi::Handle& /*handle*/) {}
+  GPULOG_INLINE void resolve(const abi::Handle& /*handle*/, u32 /*earlier*/) {}
 };
 
 GPULOG_INLINE Lookup look_up(const SiteRef& site) { return Lookup{site}; }
@@ -142,7 +146,7 @@ class SteadySite {
   GPULOG_INLINE void find_place() {
     lookup_ = Lookup{site_};
     if (lookup_.is_known(handle)) return;
-    [[maybe_unused]] const Place place = lookup_.resolve(handle);
+    [[maybe_unused]] const Place place = lookup_.resolve(handle, seat.earlier_lanes);
 #ifdef __CUDA_ARCH__
     store(writable(handle, mirror_), join(place.bits, handle.stamp));
 #endif

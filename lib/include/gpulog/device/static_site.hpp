@@ -65,7 +65,7 @@ GPULOG_INLINE const u64* mirror_of() {
   static __constant__ u64 mirror;
   return &mirror;
 #else
-  return &state_of<Key>()->described;
+  return state_of<Key>();
 #endif
 }
 

@@ -7,11 +7,10 @@ namespace gpulog::detail {
 
 GPULOG_INLINE void wait_for_step(abi::StepControl& control, u64 step) {
   for (u32 turn = 0;; ++turn) {
-    const auto reader = ReaderState::at(&control.header->progress);
-    control.known_cursor = reader.cursor;
-    if (step - reader.cursor < control.lap || reader.given_up()) return;
-    mark_waiting(control.header);
-    sleep_for_reader(control.header, 2000, turn);
+    const Quarter seen = load(reinterpret_cast<const Quarter*>(&control.header->progress));
+    control.known_cursor = seen.low;
+    if (step - seen.low < control.lap || seen.high != abi::kPatient) return;
+    let_time_pass(abi::mailbox_of(control.header), 2000, turn);
   }
 }
 

@@ -65,23 +65,28 @@ GPULOG_INLINE void observe(const SteadySite& site, Number number) {
   add_if(site.leads(lanes) & (cell != 0), reinterpret_cast<double*>(site.total(cell + abi::kSumCell)), sum);
 }
 
-/// Numbers the calling thread's visit to a site, from zero, across all threads.
-GPULOG_INLINE u64 number_visit(u64* visits) {
+/// Numbers the visits of all threads. Each chosen one but the first takes `n` off the count, which so stays small
+/// enough for a division of 32 bits. One of 64 would be a call.
+template <class Count>
+GPULOG_INLINE bool is_nth_visit(const abi::Handle& handle, Place place, u32 earlier, Count given) {
+  const u64 n = at_least_zero(given);
+  if (n <= 1) return true;
   const u32 lanes = active_lanes();
-  const u32 rank = count_of(lanes & earlier_lanes());
-  const u64 first = rank == 0 ? fetch_add(per_lane(visits), u64{count_of(lanes)}) : 0;
-  return from_lane(lanes, first, first_of(lanes)) + rank;
+  u64* visits = &per_lane(handle.control, earlier)->visits[place.id()];
+  const u64 first = leads(lanes, earlier) ? fetch_add(visits, u64{count_of(lanes)}) : 0;
+  const bool is_small = n >> 31 == 0;
+  const u64 number = join(from_first(lanes, static_cast<u32>(first)),
+                          is_small ? 0 : from_first(lanes, static_cast<u32>(first >> 32))) +
+                     count_of(lanes & earlier);
+  if (is_small ? static_cast<u32>(number) % static_cast<u32>(n) != 0 : number != 0 && number != n) return false;
+  add(visits, number == 0 ? 0 : 0 - n);
+  return true;
 }
 
 template <class Count>
-GPULOG_INLINE bool is_nth_visit(const abi::Handle& handle, Place place, Count n) {
-  return n <= 1 || number_visit(&handle.control->visits[place.id()]) % static_cast<u64>(n) == 0;
-}
-
-template <class Count>
-GPULOG_INLINE bool is_early_visit(const abi::Handle& handle, Place place, Count n) {
-  u64* visits = &handle.control->visits[place.id()];
-  return load_cached(visits) < at_least_zero(n) && number_visit(visits) < at_least_zero(n);
+GPULOG_INLINE bool is_early_visit(const abi::Handle& handle, Place place, u32 earlier, Count n) {
+  u64* visits = &per_lane(handle.control, earlier)->visits[place.id()];
+  return load_cached(visits) < at_least_zero(n) && fetch_add(visits, u64{1}) < at_least_zero(n);
 }
 
 }  // namespace gpulog::detail

@@ -178,7 +178,7 @@ GPULOG_INLINE String string_at(const char* data, u64 bound = ~0ULL) {
   const auto most = static_cast<u32>(smaller<u64>(bound, abi::kMaxEventBytes + 1));
   u32 size = 0;
   GPULOG_NO_UNROLL
-  while (size < most && text[size] != 0) ++size;
+  while (size < most && text[size] != 0) size = opaque(size + 1);
   return {{text}, 1, size};
 }
 

@@ -7,6 +7,7 @@
 #include "gpulog/gpulog.h"
 #include "producer/api/guard.hpp"
 #include "producer/api/handles.hpp"
+#include "producer/rings/thread_places.hpp"
 #include "producer/session/dismissal.hpp"
 #include "producer/session/sessions.hpp"
 #include "reader/decode/level.hpp"
@@ -214,6 +215,8 @@ uint32_t gpulog_host_thread_id() {
   }
   return thread_id;
 }
+
+uint32_t gpulog_host_thread_place() { return gpulog::place_of_this_thread(); }
 
 void gpulog_host_pause(uint32_t nanoseconds) {
   // Not a cancellation point, unlike nanosleep: a thread that died in the middle of a site would leave a hole.

@@ -11,6 +11,10 @@ namespace gpulog {
 /// Not a string, since the error may be that there is no memory.
 inline thread_local std::array<char, 1024> last_error{};
 
+inline void set_last_error(std::string_view text) noexcept {
+  last_error[text.copy(last_error.data(), last_error.size() - 1)] = 0;
+}
+
 /// Keeps exceptions out of the C interface. A bad argument becomes the thread's last error, and a zero result. Any
 /// other failure is printed with its `consequence`, and the job goes on with `otherwise`.
 template <class Result, class Body>
@@ -19,7 +23,7 @@ Result guarded(std::string_view consequence, Result otherwise, const Body& body)
     try {
       otherwise = body();
     } catch (const std::invalid_argument& error) {
-      last_error.at(std::string_view{error.what()}.copy(last_error.data(), last_error.size() - 1)) = 0;
+      set_last_error(error.what());
       otherwise = {};
     }
   });

@@ -9,8 +9,9 @@ namespace gpulog::detail {
 
 /// `bytes` are whole quarters, and start with room for the thread.
 GPULOG_INLINE void write_lane(const abi::Handle& handle, const SiteRef& site, const char* bytes, u32 size) {
-  GroupWriter<Writers::kLane> group{handle, site, Now{}, size / abi::kQuarterBytes, true};
-  for (u32 at = 0; group.tag() != kDroppedTag && at != size; at += abi::kQuarterBytes) {
+  GroupWriter<Writers::kLane> group{handle, size / abi::kQuarterBytes, true};
+  if (!group.open(site, Here{})) return;
+  for (u32 at = 0; at != size; at += abi::kQuarterBytes) {
     u32 words[3];
     memcpy(words, bytes + at, sizeof words);
     group.put(at == 0 ? thread_xyz() : words[0], words[1], words[2]);

@@ -46,14 +46,17 @@ void write_from_host(const abi::Handle& handle, const RunTimeSite& site, const S
   std::array<char, abi::kMaxGroupQuarters / 32 * abi::kQuarterBytes>
       lane;  // NOLINT(cppcoreguidelines-pro-type-member-init)
   char* end = std::fill_n(lane.data(), abi::kThreadBytes, 0);
-  const auto add = [&](u32 count) {
-    end = std::copy_n(bytes.data(), count, end);
+  const auto add = [&](u32 count, u32 room) {
+    end = std::fill_n(std::copy_n(bytes.data(), count, end), room - count, 0);
     bytes.remove_prefix(count);
-    while ((end - lane.data()) % abi::kQuarterBytes != 0) *end++ = 0;
   };
   const Payload payload{parsed, bytes};
-  add(parsed.value_bytes);
-  for (const Value& value : parsed.values) add(payload.run_bytes(value));
+  add(parsed.value_bytes,
+      abi::round_up(abi::kThreadBytes + parsed.value_bytes, abi::kQuarterBytes) - abi::kThreadBytes);
+  for (const Value& value : parsed.values) {
+    if (const u32 count = payload.run_bytes(value); value.shape.is_run)
+      add(count, abi::quarters_of_run(count) * abi::kQuarterBytes);
+  }
   write_lane(handle, site.in(handle, nullptr), lane.data(), static_cast<u32>(end - lane.data()));
 }
 

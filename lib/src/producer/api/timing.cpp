@@ -34,10 +34,10 @@ namespace {
 
 std::atomic<u64> last_token{0};
 
-const RunTimeSite& duration_site(const char* name) {
+const RunTimeSite& duration_site(const char* name, const char* signature = "Q") {
   std::string label{name == nullptr || *name == 0 ? "unnamed" : name};
   label.resize(std::min<std::size_t>(label.size(), abi::kMaxNameBytes));
-  return RunTimeSite::of({.kind = abi::SiteKind::kDuration, .name = label.c_str(), .signature = "Q"});
+  return RunTimeSite::of({.kind = abi::SiteKind::kDuration, .name = label.c_str(), .signature = signature});
 }
 
 void write_host_duration(const SessionCore& session, const RunTimeSite& site, u64 duration_ns) {
@@ -92,6 +92,19 @@ void gpulog_timer_stop(gpulog_timer* timer) {
 void gpulog_record_duration(gpulog_session* session, const char* name, uint64_t duration_ns) {
   if (const SessionCore* core = core_of(session))
     guarded_arguments([&] { write_host_duration(*core, duration_site(name), duration_ns); });
+}
+
+void gpulog_record_kernel(gpulog_session* session, const char* name, uint64_t start_unix_ns, uint64_t end_unix_ns,
+                          uint32_t gpu, uint32_t stream) {
+  const SessionCore* core = core_of(session);
+  if (core == nullptr) return;
+  guarded_arguments([&] {
+    const abi::Handle handle = core->host_writers_handle();
+    if (handle.levels == 0) return;
+    const u64 end_ns = end_unix_ns - load_shared(&abi::header_of(handle.mailbox)->status.clock_offset_ns);
+    write_record<detail::Writers::kLane>(handle, duration_site(name, "QII").in(handle, nullptr),
+                                         fields(u64{end_unix_ns - start_unix_ns}, gpu, stream), detail::At{end_ns});
+  });
 }
 
 gpulog_gate* gpulog_gate_hold(CUstream_st* stream, uint64_t timeout_ns) {

@@ -307,8 +307,14 @@ void Gpu::calibrate(int attempts) {
       least = std::min(least.value_or(seen), seen - static_cast<i64>(load_shared(word)));
   }
   if (!least) return;
-  clock_offset_ns_ = static_cast<u64>(*least);
   calibrated_ = true;
+  const std::scoped_lock setting{clock_mutex_};
+  clock_point_ = {static_cast<u64>(unix_time_ns() - *least), static_cast<u64>(*least)};
+}
+
+Gpu::ClockPoint Gpu::clock_point() const {
+  const std::scoped_lock lock{clock_mutex_};
+  return clock_point_;
 }
 
 }  // namespace gpulog

@@ -108,7 +108,11 @@ class Gpu {
   /// Measures what to add to the GPU's clock for Unix time. Keeps the last result when the GPU is too busy to tell.
   /// Under a tool it launches nothing, and the offset stays zero.
   void calibrate(int attempts);
-  [[nodiscard]] u64 clock_offset_ns() const { return clock_offset_ns_; }
+  struct ClockPoint {
+    u64 clock_ns = 0;  ///< When it was measured.
+    u64 offset_ns = 0;
+  };
+  [[nodiscard]] ClockPoint clock_point() const;
 
   /// Whether a kernel's fault, or a reset, has ended the context.
   [[nodiscard]] bool is_dead() const;
@@ -153,7 +157,8 @@ class Gpu {
   std::mutex calibrating_;
   cuda::Stream clock_stream_ = nullptr;  ///< Its own, since a kernel may wait for ever behind a hung grid.
   Mapped clock_word_{};
-  std::atomic<u64> clock_offset_ns_{0};
+  mutable std::mutex clock_mutex_;
+  ClockPoint clock_point_;
   bool calibrated_ = false;
 };
 

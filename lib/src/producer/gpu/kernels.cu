@@ -19,7 +19,7 @@ extern "C" __global__ void gpulog_kernel_timer_stop(const __grid_constant__ abi:
   const u64 end_ns = clock_ns();
   const abi::TimerSlot started = handle.control->timers[token % abi::kTimerSlots];
   if (started.token != token || started.start_ns > end_ns) return add(total_at(handle.control, abi::kUntimed, 0), 1);
-  write_record<Writers::kLane>(handle, site, fields(end_ns - started.start_ns));
+  write_record<Writers::kLane>(handle, site, fields(end_ns - started.start_ns), At{end_ns});
 }
 
 extern "C" __global__ void gpulog_kernel_gate(u64* words, u64 token, u64 timeout_ns) {

@@ -102,6 +102,11 @@ void ModuleBinder::add(cuda::Pointer address) {
   bindings_[kAdded | address] = {address};
 }
 
+bool ModuleBinder::has_any() {
+  const std::scoped_lock lock{mutex_};
+  return std::ranges::any_of(bindings_, [](const auto& entry) { return entry.second.address != 0; });
+}
+
 void ModuleBinder::set(const abi::Handle& handle) {
   const std::scoped_lock lock{mutex_, modules().mutex};  // So that no module is unloaded during its copy.
   std::erase_if(bindings_,
@@ -112,10 +117,13 @@ void ModuleBinder::set(const abi::Handle& handle) {
     if (binding.address == 0) continue;
     abi::Handle& written = binding.written;
     // The pointers go first, so that no launch finds a level on without them.
-    if (written.control != handle.control || written.step != handle.step) {
+    if (written.control != handle.control || written.step != handle.step ||
+        written.tracks.heads != handle.tracks.heads) {
       abi::Handle own = handle;
       own.own_address = std::bit_cast<void*>(binding.address);
-      gpu_->write(binding.address + kRestAt, reinterpret_cast<const char*>(&own) + kRestAt, sizeof own - kRestAt);
+      // A region that began in an earlier session may still need its tracks.
+      const std::size_t end = handle.tracks.heads != nullptr ? sizeof own : offsetof(abi::Handle, tracks);
+      gpu_->write(binding.address + kRestAt, reinterpret_cast<const char*>(&own) + kRestAt, end - kRestAt);
     }
     if (written.levels != handle.levels) gpu_->write(binding.address + kLevelsAt, &handle.levels, sizeof handle.levels);
     written = handle;

@@ -38,6 +38,8 @@ class ModuleBinder {
   /// Adds a handle whose address the caller has found.
   void add(cuda::Pointer address);
 
+  [[nodiscard]] bool has_any();
+
   void set(const abi::Handle& handle);
 
  private:

@@ -4,7 +4,6 @@
 #include <poll.h>
 
 #include "os/thread.hpp"
-#include "reader/decode/level.hpp"
 #include "sinks/output/notice.hpp"
 #include "sinks/series/summary.hpp"
 #include "transport/socket.hpp"
@@ -27,8 +26,8 @@ bool is_closed(const Segment& segment) { return (load_shared(&segment.status().f
 
 }  // namespace
 
-Link::Link(Collector* collector, std::function<void(Level)> on_level)
-    : collector_{collector}, on_level_{std::move(on_level)}, daemon_{socket_candidates()} {
+Link::Link(Collector* collector, std::function<void(const Message&)> obey)
+    : collector_{collector}, obey_{std::move(obey)}, daemon_{socket_candidates()} {
   if (collector_ != nullptr) return;
   waker_.emplace();
   {
@@ -156,8 +155,9 @@ void Link::handle(const Received& received) {
     text.resize(static_cast<std::size_t>(std::max<ssize_t>(pread(received.fd.get(), text.data(), text.size(), 0), 0)));
     report_ = std::move(text);
   }
-  if (message.type == MessageType::kLevel && message.value <= kLevels) on_level_(static_cast<Level>(message.value));
-  if (message.type != MessageType::kMapped && message.type != MessageType::kRefused) return;
+  // A daemon that has taken over from another knows of no trace.
+  if (message.type == MessageType::kWelcome) obey_(Message::make(MessageType::kTrace));
+  if (message.type != MessageType::kMapped && message.type != MessageType::kRefused) return obey_(message);
   const bool mapped = message.type == MessageType::kMapped;
   if (const auto found = entries_.find(message.id); found != entries_.end()) {
     advance(message.id, found->second, mapped ? CustodyEvent::kMapped : CustodyEvent::kRefused);
@@ -172,6 +172,7 @@ void Link::receive() {
     const Received received = daemon_.receive();
     if (received.state == Received::State::kNothing) return;
     if (received.state == Received::State::kMessage) handle(received);
+    if (received.state == Received::State::kClosed) obey_(Message::make(MessageType::kTrace));
     for (auto& [id, entry] : entries_) {
       if (received.state == Received::State::kClosed) advance(id, entry, CustodyEvent::kDaemonGone);
       // A second welcome comes from a new daemon that inherited the connection, and may have missed an offer.
@@ -227,6 +228,16 @@ bool Link::add(const std::shared_ptr<Segment>& segment, bool daemon_only) {
   if (!daemon_only || entry.custody != Custody::kDone) return true;
   entries_.erase(id);
   return false;
+}
+
+bool Link::has_daemon() {
+  const std::scoped_lock lock{mutex_};
+  return daemon_.welcome().has_value();
+}
+
+void Link::tell(const Message& message) {
+  const std::scoped_lock lock{mutex_};
+  send(message);
 }
 
 void Link::announce() {

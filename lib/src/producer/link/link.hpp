@@ -16,8 +16,9 @@ namespace gpulog {
 /// Makes no CUDA call, and has a thread of its own, so a hung GPU does not stop it.
 class Link {
  public:
-  /// With a `collector`, it never looks for a daemon. `on_level` is called on the link's thread.
-  Link(Collector* collector, std::function<void(Level)> on_level);
+  /// With a `collector`, it never looks for a daemon. `obey` gets the daemon's orders on the link's thread, and must
+  /// not wait.
+  Link(Collector* collector, std::function<void(const Message&)> obey);
   Link(const Link&) = delete;
   Link& operator=(const Link&) = delete;
   /// Prints a summary of the measurements that the library read itself.
@@ -28,6 +29,9 @@ class Link {
   /// Waits up to a second for the daemon to map the segment. If it does not, the library reads it; or, with
   /// `daemon_only`, the segment is forgotten and the result is false.
   bool add(const std::shared_ptr<Segment>& segment, bool daemon_only);
+
+  [[nodiscard]] bool has_daemon();
+  void tell(const Message& message);
 
   /// Says where the records go, if that is news or the user is watching.
   void announce();
@@ -67,7 +71,7 @@ class Link {
   bool await_delivery(Lock& lock, const std::vector<u64>& ids, Clock::duration daemon_patience);
 
   Collector* collector_;
-  std::function<void(Level)> on_level_;
+  std::function<void(const Message&)> obey_;
   const RescueFile::Options rescue_file_ = RescueFile::Options::from_environment();
 
   std::mutex mutex_;

@@ -1,10 +1,12 @@
 #include "producer/link/local_reader.hpp"
 
 #include "os/per_process.hpp"
+#include "producer/trace/local_traces.hpp"
 #include "sinks/lines/json_format.hpp"
 #include "sinks/lines/line_sink.hpp"
 #include "sinks/output/notice.hpp"
 #include "sinks/series/series_sink.hpp"
+#include "sinks/trace/trace_sink.hpp"
 
 namespace gpulog {
 namespace {
@@ -80,6 +82,7 @@ std::shared_ptr<Feed> LocalReader::read(const Segment& segment, bool meant_for_d
   std::vector<std::unique_ptr<Sink>> sinks;
   if (!lease_) lease_ = series_.lease(ring);
   sinks.push_back(std::make_unique<SeriesSink>(lease_, ring));
+  sinks.push_back(make_trace_sink(ring, LocalTraces::of_this_process()));
   if (collector_ != nullptr) {
     sinks.push_back(collector_->make_sink(ring));
   } else {

@@ -4,7 +4,6 @@
 #include <cstring>
 #include <ranges>
 
-#include "gpulog/device/room.hpp"
 #include "sinks/output/notice.hpp"
 
 namespace gpulog {
@@ -26,7 +25,7 @@ const RingContext& with_geometry(RingContext& context, u32 slots) {
 EventRing::EventRing(RingContext context, u32 slots)
     : WriterSide{with_geometry(context, slots), {}}, control_{allocate<abi::EventControl>(sizeof(abi::EventControl))} {
   const SegmentView& view = segment_->view();
-  handle_ = abi::handle_for(control_, segment_->expose<char>(0), view.description(), ++last_stamp);
+  handle_ = abi::handle_for(control_, segment_->expose<char>(0), view.description(), last_stamp += 2);
   const abi::EventCounters counters = abi::first_counters(view.description(), segment_totals());
   write(&control_->counters, &counters, sizeof counters);
 }
@@ -34,8 +33,34 @@ EventRing::EventRing(RingContext context, u32 slots)
 abi::Handle EventRing::handle(const u64* step, u32 levels) const {
   abi::Handle handle = handle_;
   if (step != nullptr) handle.step = step;
-  handle.levels = levels;
+  handle.tracks = tracks();
+  handle.levels = handle.tracks.heads != nullptr ? levels : levels & ~abi::kTracing;
   return handle;
+}
+
+u64 EventRing::clock_ns() const {
+  return static_cast<u64>(unix_time_ns()) - load_shared(&segment_->status().clock_offset_ns);
+}
+
+std::optional<Gpu::ClockPoint> EventRing::clock_point() const {
+  return gpu_ != nullptr ? std::optional{gpu_->clock_point()} : std::nullopt;
+}
+
+void EventRing::add_tracks() {
+  const u32 last = gpu_ != nullptr ? gpu_->multiprocessors() * abi::kWarpsPerMultiprocessor : abi::kWarpPlaces - 1;
+  auto* slots = allocate<abi::TrackSlot>((last + 1) * (abi::kTrackSlots + 1ULL) * sizeof(abi::TrackSlot));
+  const std::scoped_lock lock{mutex_};
+  tracks_ = {reinterpret_cast<abi::TrackHead*>(slots + std::size_t{last + 1} * abi::kTrackSlots), slots, last};
+}
+
+abi::Tracks EventRing::tracks() const {
+  const std::scoped_lock lock{mutex_};
+  return tracks_;
+}
+
+std::vector<std::pair<u32, abi::Mark>> EventRing::open_waits() const {
+  const std::scoped_lock lock{mutex_};
+  return open_waits_;
 }
 
 void EventRing::fetch_to(void* to, const void* from, std::size_t bytes) const {
@@ -52,10 +77,12 @@ std::vector<T> EventRing::fetch(const T* from, std::size_t count) const {
 
 void EventRing::find_owners() {
   for (std::string entry; !(entry = segment_->view().catalog_entry(catalog_read_)).empty();) {
+    const auto id = static_cast<u32>(catalog_read_ / abi::kCatalogUnit);
     catalog_read_ += entry.size();
     abi::EntryHeader header{};
     std::memcpy(&header, entry.data(), sizeof header);
     const auto kind = abi::SiteKind{header.kind};
+    if (kind == abi::SiteKind::kCheck || kind == abi::SiteKind::kAssert) checks_.push_back(id);
     // The reader's process can write the catalog too.
     if (kind == abi::SiteKind::kWait && header.cell == abi::kWaitTables + 1)
       notice(
@@ -82,7 +109,8 @@ u64 EventRing::Sighting::renew(const abi::WaitTable::Place& note, u64 now) {
 /// Lists the waits that the last look saw too. Younger ones may be changing as they are read, and matter to nobody.
 void EventRing::fetch_waits() {
   constexpr u64 kLastingNs = 100'000'000;
-  const u64 now = static_cast<u64>(unix_time_ns()) - load_shared(&segment_->status().clock_offset_ns);
+  const u64 now = clock_ns();
+  decltype(open_waits_) marks;
   std::multimap<u32, abi::Wait> lasting;  // By their rank in their table, so that each site shows if not all fit.
   decltype(sightings_) sightings;
   std::bitset<abi::kWaitTables> in_use;
@@ -109,6 +137,9 @@ void EventRing::fetch_waits() {
       std::copy_n(further[place].words, std::size(wait.values) - std::size(note.values),
                   std::ranges::copy(note.values, wait.values).out);
       lasting.emplace(rank++, wait);
+      marks.emplace_back(note.site, abi::Mark{since_ns, now - since_ns, join(note.values[0], note.values[1]),
+                                              note.block_x, note.block_yz, 0, place, abi::MarkKind::kOpenWait, 0,
+                                              static_cast<u8>(is_on_gpu() ? 1 : 0), 0});
     }
   }
   sightings_ = std::move(sightings);
@@ -117,6 +148,8 @@ void EventRing::fetch_waits() {
     for (const u64 word : std::bit_cast<std::array<u64, sizeof wait / 8>>(wait)) store_shared(published++, word);
   }
   store_shared(&segment_->status().open_waits, std::min<u64>(lasting.size(), abi::kWarpPlaces));
+  const std::scoped_lock lock{mutex_};
+  open_waits_ = std::move(marks);
 }
 
 void EventRing::fetch_spans() {
@@ -151,11 +184,22 @@ bool EventRing::fetch_cells() {
   return changed;
 }
 
+bool EventRing::fetch_failures() {
+  bool changed = false;
+  if (catalog_read_ + abi::kMaxEntryBytes > abi::kMaxCatalogBytes)
+    changed =
+        set_total(abi::kCheckCells + abi::kSiteWithoutRoom, fetch(&control_->failures[abi::kSiteWithoutRoom], 1)[0]);
+  if (checks_.empty()) return changed;
+  const auto failures = fetch(&control_->failures[0], checks_.back() + 1);
+  for (const u32 id : checks_) changed = set_total(abi::kCheckCells + id, failures[id]) || changed;
+  return changed;
+}
+
 void EventRing::renew_rations() {
-  if (Clock::now() - rations_renewed_ < std::chrono::minutes{1}) return;
+  if (checks_.empty() || Clock::now() - rations_renewed_ < std::chrono::minutes{1}) return;
   rations_renewed_ = Clock::now();
-  const std::vector<u64> zeros(abi::kEventCells);
-  write(&control_->rations[0], zeros.data(), sizeof control_->rations);
+  const std::vector<u64> zeros(checks_.back() + 1);
+  write(&control_->rations[0], zeros.data(), zeros.size() * sizeof(u64));
 }
 
 void EventRing::note_fault() {
@@ -165,13 +209,15 @@ void EventRing::note_fault() {
 
 bool EventRing::fetch_totals() {
   const u64 cursor = load_shared(&segment_->view().header().progress.cursor);
-  const u32 position = detail::position_in(fetch(&control_->counters.room, 1).front());
-  store_shared(&segment_->status().claimed, cursor + (position - static_cast<u32>(cursor)));
+  const auto tag = static_cast<u32>(fetch(reinterpret_cast<const u64*>(&control_->counters.next_tag), 1).front());
+  store_shared(&segment_->status().claimed, cursor + (tag - abi::tag_of(cursor)) / abi::kTagUnit);
   find_owners();
   fetch_waits();
   fetch_spans();
   renew_rations();
-  return gpu_ == nullptr || fetch_cells();
+  if (gpu_ == nullptr) return true;
+  const bool has_failures = fetch_failures();
+  return fetch_cells() || has_failures;
 }
 
 }  // namespace gpulog

@@ -14,6 +14,20 @@ class EventRing final : public WriterSide {
 
   void note_fault() override;
 
+  [[nodiscard]] bool is_on_gpu() const { return gpu_ != nullptr; }
+  [[nodiscard]] u64 clock_ns() const;  ///< The writers', as far as it is known.
+  [[nodiscard]] std::optional<Gpu::ClockPoint> clock_point() const;
+
+  /// Until it has them, its handles do not trace.
+  void add_tracks();
+  [[nodiscard]] abi::Tracks tracks() const;
+
+  /// As of the last look, each with its site's id.
+  [[nodiscard]] std::vector<std::pair<u32, abi::Mark>> open_waits() const;
+
+  /// A copy of the writers' memory.
+  void fetch_to(void* to, const void* from, std::size_t bytes) const;
+
  private:
   /// A site that has a share of the writers' tables.
   struct Owner {
@@ -34,22 +48,26 @@ class EventRing final : public WriterSide {
   bool fetch_totals() override;
   void find_owners();
   bool fetch_cells();
+  bool fetch_failures();
   void fetch_waits();
   void fetch_spans();
   void renew_rations();
 
-  /// A copy of the writers' memory.
   template <class T>
   std::vector<T> fetch(const T* from, std::size_t count) const;
-  void fetch_to(void* to, const void* from, std::size_t bytes) const;
 
   abi::Handle handle_{};
   abi::EventControl* control_;  ///< As the writers address it.
   std::vector<Owner> owners_;
+  std::vector<u32> checks_;  ///< Their ids, ascending.
   u64 catalog_read_ = 0;
   std::map<std::pair<u32, u32>, Sighting> sightings_;  ///< By table and place.
   std::vector<abi::WaitTable::Place> places_;          ///< Room for a copy of one table.
   Clock::time_point rations_renewed_ = Clock::now();
+
+  mutable std::mutex mutex_;  ///< For what the tracer shares.
+  abi::Tracks tracks_{};
+  std::vector<std::pair<u32, abi::Mark>> open_waits_;
 };
 
 }  // namespace gpulog

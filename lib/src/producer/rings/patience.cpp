@@ -1,18 +1,17 @@
 #include "producer/rings/patience.hpp"
 
-#include <span>
 #include <utility>
 
 namespace gpulog {
 
 Patience::Patience(SegmentView segment, OnFullRing on_full) : segment_{std::move(segment)}, on_full_{on_full} {
-  set(on_full == OnFullRing::kDrop ? abi::kNeverWait : abi::kAlwaysWait);
+  set(on_full == OnFullRing::kDrop ? abi::kNeverWait : abi::kPatient);
 }
 
 u64 Patience::count_waiting() {
   u64 marks = 0;
-  for (u64& mark : std::span{segment_.words(abi::kPageBytes), abi::kWaitMarks}) {
-    if (load_shared(&mark) != 0 && __atomic_exchange_n(&mark, 0, __ATOMIC_ACQ_REL) != 0) ++marks;
+  for (u32& mark : segment_.mailbox().marks) {
+    if (__atomic_load_n(&mark, __ATOMIC_RELAXED) != 0 && __atomic_exchange_n(&mark, 0, __ATOMIC_ACQ_REL) != 0) ++marks;
   }
   u64* total = segment_.words(segment_.layout().totals) + abi::kWaitedNs;
   return __atomic_add_fetch(total, marks << abi::kWaitMarkShift, __ATOMIC_ACQ_REL);
@@ -24,15 +23,14 @@ void Patience::judge() {
   const u64 waited_ns = count_waiting();
   if (on_full_ != OnFullRing::kPatient) return;
   const abi::Progress& progress = segment_.header().progress;
-  const u64 cursor = load_shared(&progress.cursor);
-  const u64 sign = cursor + load_shared(&progress.heartbeat);
+  const u64 sign = load_shared(&progress.cursor) + load_shared(&progress.heartbeat);
   const bool is_alive = std::exchange(sign_, sign) != sign;
   idle_rounds_ = std::exchange(waited_ns_, waited_ns) != waited_ns ? 0 : idle_rounds_ + 1;
 
   if (stuck_rounds_ > kRoundsToGiveUp && !is_alive) return;  // Writers that drop leave no marks.
   if (is_alive || idle_rounds_ >= kRoundsToForget) stuck_rounds_ = 0;
   if (idle_rounds_ == 0) ++stuck_rounds_;
-  set(stuck_rounds_ > kRoundsToGiveUp ? abi::give_up_at(cursor) : abi::kAlwaysWait);
+  set(stuck_rounds_ > kRoundsToGiveUp ? abi::kGivenUp : abi::kPatient);
 }
 
 void Patience::end() {

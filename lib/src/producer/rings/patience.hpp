@@ -27,7 +27,9 @@ class Patience {
   void end();
 
  private:
-  void set(u64 patience) const { store_shared(&segment_.header().progress.patience, patience); }
+  void set(u64 patience) const {
+    if (load_shared(&segment_.header().progress.patience) != patience) segment_.set_patience(patience);
+  }
 
   SegmentView segment_;
   std::mutex mutex_;

@@ -21,7 +21,7 @@ Segment::Segment(const abi::Description& description, std::string_view catalog, 
   header.description = description;
   if (description.kind == abi::kStepSource) header.status.claimed = header.progress.cursor = description.first_step - 1;
   catalog.copy(reinterpret_cast<char*>(memory_.mapping.get() + layout.catalog), catalog.size());
-  view_.emplace(memory_.mapping, memory_.bytes);
+  view_.emplace(memory_.mapping, memory_.bytes).grant_room();
   in_child_.emplace([this] {
     close(fd_.get());
     blank();

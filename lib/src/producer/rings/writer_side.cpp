@@ -49,7 +49,7 @@ bool WriterSide::set_total(u32 cell, u64 value) const {
 
 void WriterSide::publish_clock() const {
   u64* offset = &segment_->status().clock_offset_ns;
-  if (gpu_ != nullptr) return store_shared(offset, gpu_->clock_offset_ns());
+  if (gpu_ != nullptr) return store_shared(offset, gpu_->clock_point().offset_ns);
   const u64 before = gpulog_host_clock_ns();
   const u64 measured = static_cast<u64>(unix_time_ns()) - before;
   const bool interrupted = gpulog_host_clock_ns() - before > 2000;

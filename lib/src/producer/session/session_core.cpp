@@ -4,6 +4,7 @@
 
 #include <random>
 
+#include "reader/decode/level.hpp"
 #include "sinks/output/notice.hpp"
 
 namespace gpulog {
@@ -17,7 +18,7 @@ SessionCore::SessionCore(Settings settings, std::shared_ptr<Gpu> gpu, std::funct
   std::random_device random;
   identity_.magic = abi::kSegmentMagic;
   identity_.version = abi::kSegmentVersion;
-  identity_.session = join(random(), random());
+  identity_.session = join(random(), LocalTraces::of_this_process()->process());
   identity_.pid = static_cast<u32>(getpid());
   identity_.line_every = settings_.line_every;
   Labels labels = settings_.labels;
@@ -38,10 +39,8 @@ std::shared_ptr<SessionCore> SessionCore::open(Settings settings, std::shared_pt
     self.watchdog_.emplace([session] {
       for (const auto& ring : session->rings()) ring->patience().judge();
     });
-    self.link_.emplace(self.collector(), [&self](Level level) {
-      self.level_ = level;
-      self.control_->request();
-    });
+    self.tracer_.emplace(self.for_tracer(), self.settings_.traces_always);
+    self.link_.emplace(self.collector(), [&self](const Message& order) { self.obey(order); });
     auto kernel_events =
         self.gpu_ ? std::make_shared<EventRing>(self.next_ring(self.gpu_.get()), self.settings_.gpu_slots) : nullptr;
     self.next_ring_number_ = 1;
@@ -59,6 +58,66 @@ std::shared_ptr<SessionCore> SessionCore::open(Settings settings, std::shared_pt
     throw;
   }
   return session;
+}
+
+Tracer::Session SessionCore::for_tracer() {
+  const std::weak_ptr<SessionCore> weak = weak_from_this();
+  return {.rings =
+              [weak] {
+                std::vector<std::shared_ptr<EventRing>> rings;
+                const auto self = weak.lock();
+                if (!self) return rings;
+                const bool has_sites = self->binder_ && self->binder_->has_any();
+                const std::scoped_lock lock{self->rings_mutex_};
+                if (self->host_events_) rings.push_back(self->host_events_);
+                if (self->host_events_ && has_sites) rings.push_back(self->kernel_events_);
+                return rings;
+              },
+          .apply =
+              [weak] {
+                const auto self = weak.lock();
+                if (!self) return;
+                self->on_host_change_();
+                if (self->gpu_ && !self->gpu_->is_dead()) self->set_device_handles();
+              },
+          .on_collected =
+              [weak](u64 request) {
+                const auto self = weak.lock();
+                if (!self) return;
+                // A session that is closing delivers all by itself, and waits for this thread.
+                if (const std::shared_lock in_use{self->in_use_, std::try_to_lock}; in_use && !self->closed_) {
+                  self->control_->run_once();
+                  self->link_->flush();
+                  self->link_->tell(Message::make(MessageType::kCollected, 0, request));
+                }
+              }};
+}
+
+u32 SessionCore::levels() const {
+  return closed_ ? 0 : abi::levels_from(level_) | (tracer_->is_on() ? abi::kTracing : 0);
+}
+
+void SessionCore::obey(const Message& order) {
+  if (order.type == MessageType::kTrace) tracer_->set_wanted_by_daemon(order.value != 0);
+  if (order.type == MessageType::kCollect) tracer_->request_collection(order.value);
+  if (order.type != MessageType::kLevel || order.value > kLevels) return;
+  level_ = static_cast<Level>(order.value);
+  control_->request();
+}
+
+bool SessionCore::has_daemon() {
+  const std::shared_lock in_use{in_use_};
+  return !closed_ && link_->has_daemon();
+}
+
+void SessionCore::settle_tracing() {
+  const std::shared_lock in_use{in_use_};
+  if (!closed_) tracer_->settle();
+}
+
+void SessionCore::collect_trace() {
+  if (const std::shared_lock in_use{in_use_}; !closed_) tracer_->collect();
+  flush();
 }
 
 RingContext SessionCore::next_ring(Gpu* gpu) {
@@ -102,12 +161,14 @@ void SessionCore::bind_modules() {
   if (!binder_) return;
   binder_->locate();
   set_device_handles();
+  tracer_->settle();
 }
 
 void SessionCore::bind_compiled(cuda::Module module, cuda::Function function) {
   if (!binder_) return;
   binder_->add(gpu_->handle_in(module, function));
   set_device_handles();
+  tracer_->settle();
 }
 
 void SessionCore::upkeep() {
@@ -216,6 +277,10 @@ void SessionCore::close(int exit_status) noexcept {
   const std::unique_lock alone{in_use_};
   if (closed_.exchange(true)) return;
   watch_.reset();
+  if (tracer_) {
+    survive("the trace will lack its end", [this] { tracer_->collect(); });
+    tracer_->stop();
+  }
   if (host_events_) store_shared(&host_events_->segment()->status().exit_status, static_cast<u32>(exit_status));
   survive("the last records may be missing", [this] { remove(rings()); });
   if (host_events_) host_events_->segment()->set_flag(abi::kClosed);  // Even if that failed, this is no death.

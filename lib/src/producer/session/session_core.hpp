@@ -8,6 +8,7 @@
 #include "producer/rings/step_ring.hpp"
 #include "producer/session/control_thread.hpp"
 #include "producer/session/settings.hpp"
+#include "producer/trace/tracer.hpp"
 
 namespace gpulog {
 
@@ -36,6 +37,13 @@ class SessionCore : public std::enable_shared_from_this<SessionCore> {
   void set_paused(bool paused);
   std::string kernel_report();
 
+  [[nodiscard]] bool has_daemon();
+
+  /// Follows a change in the process's own traces.
+  void settle_tracing();
+  /// Delivers all that they are owed.
+  void collect_trace();
+
   [[nodiscard]] Gpu* gpu() const { return gpu_.get(); }
   [[nodiscard]] bool is_separate() const { return settings_.separate; }
   [[nodiscard]] Collector* collector() const { return collector_.get(); }
@@ -47,9 +55,11 @@ class SessionCore : public std::enable_shared_from_this<SessionCore> {
 
   RingContext next_ring(Gpu* gpu);
   [[nodiscard]] std::vector<std::shared_ptr<WriterSide>> rings() const;
-  [[nodiscard]] u32 levels() const { return closed_ ? 0 : abi::levels_from(level_); }
+  [[nodiscard]] u32 levels() const;
+  [[nodiscard]] Tracer::Session for_tracer();
   void set_device_handles();
   void publish_pauses() const;
+  void obey(const Message& order);
   void upkeep();
   void remove(const std::vector<std::shared_ptr<WriterSide>>& rings);
 
@@ -79,6 +89,7 @@ class SessionCore : public std::enable_shared_from_this<SessionCore> {
   std::shared_mutex in_use_;
   std::optional<ControlThread> control_;
   std::optional<ControlThread> watchdog_;  ///< Makes no CUDA call, so that nothing keeps it from releasing the writers.
+  std::optional<Tracer> tracer_;           ///< Stopped, but not ended, by `close`.
   std::optional<Link> link_;
   std::optional<ModuleWatch> watch_;
 };

@@ -131,6 +131,7 @@ std::shared_ptr<SessionCore> join(const Settings& settings, const std::shared_pt
     all.open.splice(all.open.end(), opened);
   }
   gpu ? close_at_exit<true>() : close_at_exit<false>();
+  session->settle_tracing();
   survive("host threads will log late", update_host_handle);
   return session;
 }
@@ -159,6 +160,13 @@ std::shared_ptr<SessionCore> current_session() {
   }
   if (!host_only) note_unheard();
   return host_only;
+}
+
+std::vector<std::shared_ptr<SessionCore>> open_sessions() {
+  std::vector<std::shared_ptr<SessionCore>> open;
+  const std::scoped_lock lock{sessions().mutex};
+  for (const Sessions::Entry& entry : sessions().open) open.push_back(entry.session);
+  return open;
 }
 
 void leave_session(const std::shared_ptr<SessionCore>& session) {

@@ -11,6 +11,8 @@ std::shared_ptr<SessionCore> join_session(const Settings& settings);
 /// The open session of the calling thread's GPU, or else the host-only one, or else null.
 std::shared_ptr<SessionCore> current_session();
 
+std::vector<std::shared_ptr<SessionCore>> open_sessions();
+
 /// Whoever still uses them.
 void close_all(int status);
 

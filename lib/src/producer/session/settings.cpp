@@ -92,16 +92,18 @@ void read_labels(Labels& labels) {
   if (const std::string app = trimmed(environment("GPULOG_APP")); !app.empty()) add_label(labels, "app", app);
 }
 
+bool is_switched_on(const char* name) {
+  bool is_on = false;
+  read_variable(name, "1 or 0", [&](const std::string& value) {
+    is_on = is_any_of(value, {"1", "true", "yes", "on"});
+    return is_on || is_any_of(value, {"0", "false", "no", "off"});
+  });
+  return is_on;
+}
+
 }  // namespace
 
-bool Settings::is_disabled() {
-  bool disabled = false;
-  read_variable("GPULOG_DISABLE", "1 or 0", [&](const std::string& value) {
-    disabled = is_any_of(value, {"1", "true", "yes", "on"});
-    return disabled || is_any_of(value, {"0", "false", "no", "off"});
-  });
-  return disabled;
-}
+bool Settings::is_disabled() { return is_switched_on("GPULOG_DISABLE"); }
 
 Settings Settings::read(const char* app, const gpulog_session_options& options) {
   Settings settings;
@@ -121,6 +123,7 @@ Settings Settings::read(const char* app, const gpulog_session_options& options) 
 
   settings.disabled = is_disabled();
   if (settings.disabled) return settings;
+  settings.traces_always = is_switched_on("GPULOG_TRACE");
   read_variable("GPULOG_LEVEL", kLevelChoices, [&](const std::string& value) {
     settings.level = parse_level(value).value_or(settings.level);
     return parse_level(value).has_value();

@@ -15,6 +15,7 @@ struct Settings {
   bool host_only = false;
   bool collect = false;
   bool separate = false;
+  bool traces_always = false;
   std::optional<int> gpu;
   Level level = Level::kInfo;
   OnFullRing on_full = OnFullRing::kPatient;

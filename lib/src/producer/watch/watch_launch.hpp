@@ -20,12 +20,10 @@ static_assert(sizeof(WatchLaunch) <= 4096);
 
 /// All tensors share one check, so its first line names the first tensor with a NaN.
 GPULOG_INLINE void report_nans(const WatchLaunch& launch, u32 tensor, u64 nans) {
-  const Failure failure = note_failure(launch.handle, launch.nan_site);
-  if (!failure.is_chosen) return;
   // The entry has an empty file, and then these two.
   const char* group = reinterpret_cast<const char*>(launch.sites[tensor].whole.entry) + sizeof(abi::EntryHeader) + 1;
   const char* name = group + abi::length_of(group) + 1;
-  failure.write(launch.handle, fields(group, name, nans));
+  report_failure(launch.handle, launch.nan_site, fields(group, name, nans));
 }
 
 }  // namespace gpulog::detail

@@ -39,6 +39,14 @@ class WriterClock {
     return static_cast<i64>(clock_ns + offset_ + static_cast<u64>(eased(clock_ns)));
   }
 
+  /// The opposite, until the next update.
+  [[nodiscard]] u64 from_unix(i64 unix_ns) const {
+    const u64 uneased = static_cast<u64>(unix_ns) - offset_;
+    return uneased - static_cast<u64>(eased(uneased - static_cast<u64>(eased(uneased))));
+  }
+
+  [[nodiscard]] u64 offset_ns() const { return target_; }
+
  private:
   [[nodiscard]] i64 eased(u64 clock_ns) const {
     if (correction_ == 0) return 0;

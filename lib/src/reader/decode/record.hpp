@@ -102,6 +102,7 @@ struct Batch {
   };
 
   Clock::time_point polled;
+  WriterClock clock;  ///< By which its records got their times.
   std::size_t most_records = kRecords;
   std::vector<Record> records;
   std::vector<Run> runs;  ///< The Annotator's: all of `records`, in order.

@@ -12,6 +12,7 @@
 #include "gpulog/abi/format.hpp"
 #include "gpulog/abi/scopes.hpp"
 #include "gpulog/abi/step_ring.hpp"
+#include "gpulog/abi/tracks.hpp"
 #include "reader/decode/instance_name.hpp"
 #include "reader/decode/utf8.hpp"
 
@@ -106,9 +107,11 @@ Kind kind_of(u8 declared) {
     case abi::SiteKind::kAssert: return Kind::kFailedCheck;
     case abi::SiteKind::kCounter:
     case abi::SiteKind::kHistogram:
+    case abi::SiteKind::kMark:
     case abi::SiteKind::kDuration: return Kind::kNumbers;
     case abi::SiteKind::kSpan: return Kind::kSpan;
     case abi::SiteKind::kWait: return Kind::kWait;
+    case abi::SiteKind::kRegion: return Kind::kRegion;
     default: refuse(fmt::format("the unknown kind {}", declared));
   }
 }
@@ -156,7 +159,7 @@ void Site::set_fields(std::string_view signature, const std::vector<std::string>
     for (std::size_t i = 0; i < fields.size(); ++i) format += "{}";
   }
   if (names.empty() && kind != Kind::kNumbers && kind != Kind::kSpan && kind != Kind::kStepRecord &&
-      abi::check_format(syntax, format.c_str(), codes.c_str()) != abi::FormatError::kNone) {
+      kind != Kind::kRegion && abi::check_format(syntax, format.c_str(), codes.c_str()) != abi::FormatError::kNone) {
     refuse(fmt::format("the format \"{}\", which does not suit its arguments", format.substr(0, 100)));
   }
   const std::vector<std::string> chosen = names.empty() ? names_in_format(*this) : names;
@@ -199,10 +202,12 @@ Site parse_entry(std::string_view entry) {
   Site site;
   const auto declared = abi::SiteKind{header.kind};
   site.kind = kind_of(header.kind);
-  site.routes = {.line = site.kind != Kind::kNumbers && site.kind != Kind::kSpan && site.kind != Kind::kWait,
-                 .incident = site.kind == Kind::kFailedCheck || declared == abi::SiteKind::kFinding,
-                 .figures = declared == abi::SiteKind::kFigures || declared == abi::SiteKind::kSampledFigures};
-  site.has_records = site.routes.line || site.kind == Kind::kSpan || declared == abi::SiteKind::kDuration;
+  site.routes = {
+      .line = site.kind == Kind::kStepRecord || site.kind == Kind::kMessage || site.kind == Kind::kFailedCheck,
+      .incident = site.kind == Kind::kFailedCheck || declared == abi::SiteKind::kFinding,
+      .figures = declared == abi::SiteKind::kFigures || declared == abi::SiteKind::kSampledFigures};
+  site.has_records = site.routes.line || site.kind == Kind::kSpan || declared == abi::SiteKind::kDuration ||
+                     declared == abi::SiteKind::kMark;
   if (header.level >= static_cast<u8>(Level::kOff)) refuse("an unknown level");
   if (header.syntax >= static_cast<u8>(abi::Syntax::kCount)) refuse("an unknown syntax");
   site.level = Level{header.level};
@@ -235,8 +240,10 @@ Site parse_entry(std::string_view entry) {
     site.declared_fields = static_cast<u32>(names.size());
     give_measured_roles(site, declared);
   }
-  if (declared == abi::SiteKind::kDuration && signature != "Q") refuse("a duration that is not one integer");
-  if (declared == abi::SiteKind::kDuration) site.set_numbers("Q", {Role::kDurationNs});
+  if (declared == abi::SiteKind::kDuration && signature != "Q" && signature != "QII")
+    refuse("a duration that is not one integer");
+  if (declared == abi::SiteKind::kDuration) site.set_numbers(signature, {Role::kDurationNs});
+  if (declared == abi::SiteKind::kMark) site.set_numbers(abi::kMarkSignature, {Role::kMark});
   if (declared == abi::SiteKind::kCounter) site.set_numbers("Q", {Role::kCounted});
   if (declared == abi::SiteKind::kHistogram)
     site.set_numbers('(' + std::string(abi::kSumCell, 'Q') + "d)", {Role::kObserved});

@@ -31,7 +31,8 @@ enum class Kind : u8 {
   kEvent,    ///< gpulog's own line; `name` says which.
   kNumbers,  ///< News for the series: what totals have gained, a duration, a tick, a stall.
   kSpan,     ///< Its records are pieces, which the source joins into durations.
-  kWait,     ///< Has no records: it describes entries of the wait table.
+  kWait,     ///< Has no records: it describes entries of the wait table, and marks.
+  kRegion,   ///< Likewise, but only marks.
 };
 
 struct Routes {
@@ -43,12 +44,13 @@ struct Routes {
 /// What a field means to the series. Those that count are gains since the site's last record.
 enum class Role : u8 {
   kNone,
-  kValue,     ///< A measurement.
-  kCounted,   ///< Of GPULOG_COUNT.
-  kObserved,  ///< Of GPULOG_OBSERVE: one value for each of a histogram's cells.
-  kDurationNs,
-  kFailures,  ///< Of a check, that got no record.
-  kSteps,     ///< How many ended, which is zero if unknown, and the seconds that each took. The record's has begun.
+  kValue,       ///< A measurement.
+  kCounted,     ///< Of GPULOG_COUNT.
+  kObserved,    ///< Of GPULOG_OBSERVE: one value for each of a histogram's cells.
+  kDurationNs,  ///< Which ended at the record's time. A kernel's GPU and stream may follow.
+  kMark,        ///< The first member of an abi::Mark, which only a trace takes.
+  kFailures,    ///< Of a check, that got no record.
+  kSteps,       ///< How many ended, which is zero if unknown, and the seconds that each took. The record's has begun.
   kWaitedNs,
   kLost,  ///< For the reason that is the site's name.
   kTruncated,
@@ -129,6 +131,8 @@ struct Site {
 
   /// Makes it a site of Kind::kNumbers, with a field for each of `roles`.
   void set_numbers(std::string_view signature, const std::vector<Role>& roles);
+
+  [[nodiscard]] Role first_role() const { return fields.empty() ? Role::kNone : fields.front().role; }
 
   [[nodiscard]] const std::string& full_function() const { return instance.empty() ? function : instance; }
 

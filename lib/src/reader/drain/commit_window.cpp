@@ -52,6 +52,8 @@ void CommitWindow::complete(u64 turn) {
   const std::scoped_lock lock{mutex_};
   if (!on_room_) return;
   open_[turn - first_turn_].complete = true;
+  const abi::Progress& progress = segment_.header().progress;
+  const u64 cursor = load_shared(&progress.cursor);
   for (; !open_.empty() && open_.front().complete; open_.pop_front(), ++first_turn_) {
     for (const Batch::Update& update : open_.front().updates) {
       if (update.conditional) {
@@ -60,6 +62,10 @@ void CommitWindow::complete(u64 turn) {
         store_shared(update.word, update.value);
       }
     }
+  }
+  if (load_shared(&progress.cursor) != cursor) {
+    segment_.grant_room();
+    if (load_shared(&progress.patience) == abi::kGivenUp) segment_.set_patience(abi::kPatient, abi::kGivenUp);
   }
   size_ = open_.size();
   if (open_.size() >= wanted_below_) return;

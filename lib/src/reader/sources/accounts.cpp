@@ -4,6 +4,8 @@
 
 #include <bit>
 
+#include "gpulog/abi/control.hpp"
+
 namespace gpulog {
 namespace {
 
@@ -28,9 +30,9 @@ void Accounts::lose(Loss loss, u64 count) {
 }
 
 u64& Accounts::accounted(u32 cell) {
-  while (accounted_.size() <= cell)
-    accounted_.push_back(load_shared(segment_.words(segment_.layout().accounted) + accounted_.size()));
-  return accounted_[cell];
+  const auto [known, is_new] = accounted_.try_emplace(cell);
+  if (is_new) known->second = load_shared(segment_.words(segment_.layout().accounted) + cell);
+  return known->second;
 }
 
 u64 Accounts::take_gain(Batch& batch, u32 cell, u64 total) {
@@ -68,9 +70,14 @@ void Accounts::note_diversion(Batch& batch) {
 
 void Accounts::find_totalled_sites(Batch& batch) {
   if (segment_.description().kind != abi::kEventSource) return;
-  sites_->for_each_new_entry([&](u32 /*id*/, Site site) {
+  if (segment_.description().cells == abi::kSegmentCells)
+    lose(Loss::kCatalogFull, take_gain(batch, abi::kCheckCells + abi::kSiteWithoutRoom));
+  sites_->for_each_new_entry([&](u32 id, Site site) {
+    if (site.kind == Kind::kFailedCheck) {
+      site.cell = abi::kCheckCells + id;
+      site.set_numbers("Q", {Role::kFailures});
+    }
     if (site.cell == 0 || site.kind == Kind::kSpan) return;
-    if (site.kind == Kind::kFailedCheck) site.set_numbers("Q", {Role::kFailures});
     if (site.cell < abi::kFixedTotals || site.cell + site.values.size() > segment_.description().cells)
       throw BadSegment{"a site's totals lie outside the segment"};
     totalled_.push_back({&sites_->add(batch, std::move(site)), {}});

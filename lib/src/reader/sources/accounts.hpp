@@ -3,6 +3,7 @@
 
 #include <array>
 #include <optional>
+#include <unordered_map>
 
 #include "reader/sources/loss.hpp"
 #include "reader/sources/site_book.hpp"
@@ -54,7 +55,8 @@ class Accounts {
   SegmentView segment_;
   SiteBook* sites_;
   const u64* totals_;
-  std::vector<u64> accounted_;  ///< Runs ahead of the segment's copy by the batches that are not yet committed.
+  std::unordered_map<u32, u64>
+      accounted_;  ///< Runs ahead of the segment's copy by the batches that are not yet committed.
   std::vector<Totalled> totalled_;
   u64 totals_version_ = ~0ULL;
   LossCounts pending_{};

@@ -44,7 +44,7 @@ u32 close_up_runs(const Site& site, char* bytes, u32 size) {
     if (end + length > abi::kMaxEventBytes) throw BadSegment{"a record has more than 1 KiB"};
     std::memmove(bytes + end, bytes + from, length);
     end += length;
-    from += abi::quarters_for(length) * abi::kQuarterBytes;
+    if (value.shape.is_run) from += abi::quarters_of_run(length) * abi::kQuarterBytes;
   }
   return end;
 }
@@ -56,11 +56,14 @@ u32 dimensions_of(u32 extent) { return extent == 0 ? 0 : extent >> 16 > 1 ? 3 : 
 EventSource::EventSource(const SegmentView& segment, Ring ring, const ReadOptions& options)
     : Source{segment, std::move(ring), options},
       waits_{segment, sites_, options.stall_after},
-      spans_{segment, sites_, accounts_},
+      spans_{segment, sites_, accounts_, clock_},
       quarters_{segment.words(segment.layout().slots)},
       capacity_{abi::capacity_of(segment.description())},
       next_{load_shared(&segment.header().progress.cursor)},
-      stuck_since_{Clock::now()} {}
+      urgent_quarters_{load_shared(&segment.header().progress.urgent_quarters)},
+      stuck_since_{Clock::now()} {
+  segment.grant_room();  // The last reader may have been killed just before it did.
+}
 
 void EventSource::begin(Batch& batch) {
   for (const u32 id : sites_.non_finite().site_ids()) sites_.find(batch, id & 0xffff);
@@ -116,6 +119,7 @@ u32 EventSource::take(Batch& batch, u64 position, const Pass& pass) {
   const auto shape = abi::GroupShape::of(head.shape);
   if (shape.lanes - 1 >= 32 || shape.quarters == 0 || shape.size() > abi::kMaxGroupQuarters) [[unlikely]]
     throw BadSegment{fmt::format("a group claims {} lanes of {} quarters", shape.lanes, shape.quarters)};
+  last_share_ = shape.share;
   if (was_delivered) return shape.size();
 
   const u32 stride = shape.quarters * abi::kQuarterBytes;
@@ -135,8 +139,9 @@ u32 EventSource::take(Batch& batch, u64 position, const Pass& pass) {
   if (abi::kThreadBytes + site->value_bytes > stride) [[unlikely]]
     throw BadSegment{"a record is shorter than its fields"};
   if (site->kind == Kind::kSpan) {
-    abi::SpanPiece piece{};
-    std::memcpy(&piece, lanes + abi::kThreadBytes, sizeof piece);
+    abi::SpanPiece piece{.lowest_block = join(head.block_x, head.block_yz)};
+    std::memcpy(&piece, lanes + abi::kThreadBytes, site->value_bytes);
+    std::memcpy(&piece.strangers, lanes, sizeof piece.strangers);
     spans_.add(batch, *site, head, piece, pass.now);
   } else {
     add_records(batch, head, position, *site, lanes);
@@ -149,12 +154,19 @@ u32 EventSource::take(Batch& batch, u64 position, const Pass& pass) {
 void EventSource::advance(Batch& batch, u32 size) {
   const u64 end = (next_ & (capacity_ - 1)) + size;
   next_ += size;
+  if (last_share_ == abi::kUrgentShare) urgent_quarters_ += size;
   if (end < capacity_) [[likely]]
     return;
   const u64 overhang = end - capacity_;
   for (u64 i = 0; i < std::max(overhang, overhang_); ++i)
     batch.updates.push_back({quarters_ + 2 * (i < overhang ? i : capacity_ + i), 0});
   overhang_ = overhang;
+}
+
+/// The cursor goes first. If the reader is killed in between, no limit has to go down.
+void EventSource::release(Batch& batch) const {
+  batch.updates.push_back({&segment_.header().progress.cursor, next_});
+  batch.updates.push_back({&segment_.header().progress.urgent_quarters, urgent_quarters_});
 }
 
 bool EventSource::read(Batch& batch, const Pass& pass) {
@@ -190,11 +202,11 @@ bool EventSource::read_groups(Batch& batch, const Pass& pass) {
       stuck = next_ >= abandoned_end_;
     }
   } catch (const BadSegment&) {
-    batch.updates.push_back({&segment_.header().progress.cursor, next_});
+    release(batch);
     throw;
   }
   if (next_ != start) {
-    batch.updates.push_back({&segment_.header().progress.cursor, next_});
+    release(batch);
     stuck_since_ = pass.now;
   }
   batch.more = !stuck;
@@ -243,7 +255,7 @@ bool EventSource::deliver_past_hole(Batch& batch, const Pass& pass) {
   if (!waiting.empty()) {
     if (const u32 size = take(batch, next_, pass)) {  // It was no hole after all.
       advance(batch, size);
-      batch.updates.push_back({&segment_.header().progress.cursor, next_});
+      release(batch);
       batch.more = true;
       return false;
     }

@@ -24,6 +24,7 @@ class EventSource final : public Source {
   u32 take(Batch& batch, u64 position, const Pass& pass);
   void add_records(Batch& batch, const abi::GroupHead& head, u64 position, const Site& site, char* lanes);
   void advance(Batch& batch, u32 size);
+  void release(Batch& batch) const;
   void skip_unfinished(Batch& batch, const Pass& pass);
   bool deliver_past_hole(Batch& batch, const Pass& pass);
   [[nodiscard]] u64 claimed_ahead() const;
@@ -32,7 +33,9 @@ class EventSource final : public Source {
   SpanJoiner spans_;
   u64* quarters_;
   u64 capacity_;
-  u64 next_;  ///< The first position not yet read. The segment's cursor follows as batches are committed.
+  u64 next_;             ///< The first position not yet read. The segment's cursor follows as batches are committed.
+  u64 urgent_quarters_;  ///< Before `next_`.
+  abi::Share last_share_ = abi::kCommonShare;  ///< Of the group that was last taken.
   u64 goal_ = 0;
   u32 dropped_ = 0;                        ///< As in the last head.
   u64 overhang_ = abi::kMaxGroupQuarters;  ///< How much of it may have tags.

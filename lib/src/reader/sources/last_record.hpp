@@ -16,8 +16,9 @@ class LastRecord {
   };
 
   void note(const Batch& batch) {
-    const auto found = std::find_if(batch.records.rbegin(), batch.records.rend(),
-                                    [](const Record& record) { return record.site->has_records; });
+    const auto found = std::find_if(batch.records.rbegin(), batch.records.rend(), [](const Record& record) {
+      return record.site->has_records && record.site->first_role() != Role::kMark;
+    });
     if (found == batch.records.rend()) return;
     const Site& site = *found->site;
     const std::scoped_lock lock{mutex_};

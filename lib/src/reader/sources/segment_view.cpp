@@ -62,8 +62,34 @@ std::string SegmentView::catalog_entry(u64 offset) const {
     throw BadSegment{fmt::format("the catalog has an entry of {} bytes at {}", bytes, offset)};
   }
   std::string copy(bytes, '\0');
+  for (u64 word = 0; word < bytes / 8; word += 2) {
+    if (load_shared(entry + word) == 0) return {};
+  }
   copy_shared(copy.data(), entry, bytes);
   return copy;
+}
+
+void SegmentView::grant_room() const {
+  if (description_->kind != abi::kEventSource) return;
+  const u64 urgent = load_shared(&header().progress.urgent_quarters);
+  for (const abi::Share share : {abi::kCommonShare, abi::kUrgentShare}) {
+    const u64 released = share == abi::kUrgentShare ? urgent : load_shared(&header().progress.cursor) - urgent;
+    const u64 limit = abi::limit_of(abi::capacity_of(*description_), share, released);
+    if (load_shared(&mailbox().grants[abi::kGrantCopies - 1].shares[share].limit) == limit) continue;
+    for (abi::Grants& copy : mailbox().grants) store_shared(&copy.shares[share].limit, limit);
+  }
+}
+
+void SegmentView::set_patience(u64 patience, std::optional<u64> only_if) const {
+  const auto set = [&](u64* word) {
+    only_if ? replace_shared(word, *only_if, patience) : store_shared(word, patience);
+  };
+  if (description_->kind == abi::kEventSource) {
+    for (abi::Grants& copy : mailbox().grants) {
+      for (abi::Grant& grant : copy.shares) set(&grant.patience);
+    }
+  }
+  set(&header().progress.patience);
 }
 
 }  // namespace gpulog

@@ -4,6 +4,7 @@
 #include <cstddef>
 #include <cstring>
 #include <memory>
+#include <optional>
 #include <string>
 
 #include "gpulog/abi/segment.hpp"
@@ -38,6 +39,14 @@ class SegmentView {
 
   /// The slot that a ticket or any other position falls on.
   [[nodiscard]] u64* slot(u64 position) const { return slots_ + (position & slot_mask_) * (abi::kSlotBytes / 8); }
+
+  [[nodiscard]] abi::Mailbox& mailbox() const { return *abi::mailbox_of(&header()); }
+
+  /// Tells the writers of an event ring how far the cursor lets them claim.
+  void grant_room() const;
+
+  /// Changes what writers without room do. With `only_if`, unless that has changed since.
+  void set_patience(u64 patience, std::optional<u64> only_if = std::nullopt) const;
 
   /// A copy of the catalog entry at `offset`; empty if none has been completed there. Throws BadSegment.
   [[nodiscard]] std::string catalog_entry(u64 offset) const;

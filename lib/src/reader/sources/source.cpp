@@ -38,6 +38,7 @@ void Source::poll(Batch& batch, const Request& request) {
   } catch (const BadSegment& error) {
     fail(batch, {Stop::Reason::kInvalid, error.what()});
   }
+  batch.clock = clock_;
   last_record_->note(batch);
   batch.last = stop_.has_value();
 }

@@ -14,10 +14,11 @@ constexpr u64 kBlockBits = ~0ULL << 32;
 
 }  // namespace
 
-SpanJoiner::SpanJoiner(SegmentView segment, SiteBook& sites, Accounts& accounts)
+SpanJoiner::SpanJoiner(SegmentView segment, SiteBook& sites, Accounts& accounts, WriterClock& clock)
     : segment_{std::move(segment)},
       sites_{&sites},
       accounts_{&accounts},
+      clock_{&clock},
       gap_ns_{load_shared(&segment_.header().progress.newest_span_ns)},
       newest_ns_{gap_ns_} {
   const u64 left_open = load_shared(&segment_.header().progress.open_spans);
@@ -72,10 +73,11 @@ void SpanJoiner::add(Batch& batch, const Site& site, const abi::GroupHead& head,
   Stretch part{.first_end_ns = end_ns, .end_ns = end_ns, .step = head.step};
   const std::size_t stripe = (~piece.lowest_block >> 32) % abi::kSpanStripes;
   part.first_blocks.at(stripe) = part.lowest_blocks.at(stripe) = piece.lowest_block;
+  part.is_spoiled = piece.strangers != 0;
   if (piece.first_entry != 0) {
     // The difference of two marks is that of their times, unless the first entry was another launch's.
     const u64 difference = piece.first_entry - abi::entry_mark(end_ns, piece.launch);
-    part.is_spoiled = piece.first_entry == abi::kCrossedLaunches || difference % (1U << abi::kSpanTagBits) != 0;
+    part.is_spoiled = part.is_spoiled || difference % (1U << abi::kSpanTagBits) != 0;
     // An entry after the exit is that of a thread which came just as the piece was taken.
     if (!part.is_spoiled && static_cast<i64>(difference) >= 0)
       part.start_ns = end_ns - (difference >> abi::kSpanTagBits);
@@ -154,7 +156,8 @@ void SpanJoiner::report(Batch& batch, const Site& site, const Stretch& stretch) 
     return accounts_->lose(Loss::kUntimed, 1);
   const Site*& durations = durations_[site.id];
   if (durations == nullptr) durations = &sites_->numbers_site(batch, site.name, "Q", {Role::kDurationNs});
-  batch.add_values({.site = durations, .step = stretch.step}, stretch.end_ns - stretch.start_ns);
+  batch.add_values({.site = durations, .time_ns = clock_->to_unix(stretch.end_ns), .step = stretch.step},
+                   stretch.end_ns - stretch.start_ns);
 }
 
 bool SpanJoiner::has_threads_inside(const Site& site, u32 launch) const {

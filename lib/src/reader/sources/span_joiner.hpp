@@ -14,7 +14,7 @@ class SpanJoiner {
  public:
   /// Counts the launches that the ring's last reader left open as untimed. So are those that had begun by then, so one
   /// with pieces on both sides counts twice.
-  SpanJoiner(SegmentView segment, SiteBook& sites, Accounts& accounts);
+  SpanJoiner(SegmentView segment, SiteBook& sites, Accounts& accounts, WriterClock& clock);
 
   void add(Batch& batch, const Site& site, const abi::GroupHead& head, const abi::SpanPiece& piece,
            Clock::time_point now);
@@ -82,6 +82,7 @@ class SpanJoiner {
   SegmentView segment_;
   SiteBook* sites_;
   Accounts* accounts_;
+  WriterClock* clock_;
   u64 gap_ns_;
   Launches launches_;  ///< The one that has been quiet for longest comes first.
   std::unordered_map<u64, Launches::iterator> by_key_;

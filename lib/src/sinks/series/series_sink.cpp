@@ -139,6 +139,7 @@ SeriesSink::Update SeriesSink::update_for(const Site& site, const Field& field) 
           times.observe(family::kDurationBounds, payload.at<double>(value[1].offset), steps);
       };
     case Role::kValue:
+    case Role::kMark:
     case Role::kNone: break;
   }
   return nullptr;
@@ -192,7 +193,7 @@ void SeriesSink::prepare(const Site& site) {
     target.counters.push_back(&series<Counter>(family::kChecks, {site.place()}));
     target.updates.push_back(update_for_first_failure());
   }
-  if (site.name == family::kWorkTimer && !site.fields.empty() && site.fields.front().role == Role::kDurationNs) {
+  if (site.name == family::kWorkTimer && site.first_role() == Role::kDurationNs) {
     target.updates.emplace_back([&step = series<Gauge>(family::kWorkedStep)](const Record& record, const Payload&) {
       if (record.step != abi::kNoStep) step.value = static_cast<double>(record.step);
     });

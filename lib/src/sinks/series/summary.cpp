@@ -84,12 +84,12 @@ std::string title_of(const JobSnapshot& job) {
   return escaped(job.producer.label("app") + (rank.empty() ? "" : ", rank " + rank), Escaping::kTerminal);
 }
 
+}  // namespace
+
 std::string duration_text(double seconds) {
   if (seconds >= 1) return fmt::format("{:.3f} s ", seconds);
   return seconds >= 1e-3 ? fmt::format("{:.3f} ms", seconds * 1e3) : fmt::format("{:.2f} us", seconds * 1e6);
 }
-
-}  // namespace
 
 std::vector<std::pair<const LossReason*, u64>> losses_of(const JobSnapshot& job) {
   std::map<std::string_view, double> lost;

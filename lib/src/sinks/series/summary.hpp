@@ -16,4 +16,7 @@ std::string summary_of(const JobSnapshot& job);
 /// Its durations as a table, the largest total first. Empty if it has none.
 std::string kernel_report_of(const JobSnapshot& job);
 
+/// For a column of a table.
+std::string duration_text(double seconds);
+
 }  // namespace gpulog

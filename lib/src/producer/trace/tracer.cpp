@@ -1,0 +1,122 @@
+#include "producer/trace/tracer.hpp"
+
+#include <bit>
+
+#include "producer/trace/mark_writer.hpp"
+#include "sinks/output/notice.hpp"
+
+namespace gpulog {
+
+using namespace std::chrono_literals;
+
+Tracer::Tracer(Session session, bool is_always_on) : state_{new State{std::move(session), is_always_on}} {}
+
+std::shared_ptr<ControlThread> Tracer::thread() {
+  const std::scoped_lock lock{mutex_};
+  if (!thread_ && !has_stopped_ && (state_->is_always_on || state_->is_wanted())) {
+    survive("regions stay off", [this] {
+      thread_ = std::make_shared<ControlThread>([state = state_] {
+        survive("the trace will lack some marks", [&state] { state->run_round(); });
+        if (const u64 request = state->collected_for.exchange(0)) state->session.on_collected(request);
+      });
+    });
+  }
+  return thread_;
+}
+
+void Tracer::stop() {
+  std::unique_lock lock{mutex_};
+  has_stopped_ = true;
+  const auto ending = std::move(thread_);
+  lock.unlock();  // Its round may be waiting for the link, whose thread takes this lock.
+}
+
+void Tracer::set_wanted_by_daemon(bool wanted) {
+  state_->is_wanted_by_daemon = wanted;
+  if (const auto running = thread()) running->request();
+}
+
+void Tracer::request_collection(u64 request) {
+  state_->daemons_request = request;
+  if (const auto running = thread()) running->request();
+}
+
+void Tracer::settle() {
+  if (const auto running = thread()) running->run_once();
+}
+
+void Tracer::collect() {
+  const auto running = thread();
+  if (!running || !state_->is_wanted()) return;
+  state_->must_collect = true;
+  // A large collection outlasts the thread's patience, so it is waited for as long as it makes progress.
+  Clock::time_point last_sign = Clock::now();
+  for (u64 signs = 0; !running->run_once() && Clock::now() - last_sign < 3s; std::this_thread::sleep_for(10ms)) {
+    if (const u64 now = state_->progress; std::exchange(signs, now) != now) last_sign = Clock::now();
+  }
+}
+
+/// Returns whether a ring has gained tracks.
+bool Tracer::State::add_readers() {
+  const std::size_t before = readers.size();
+  const auto rings = session.rings();
+  try {
+    while (readers.size() < rings.size() && !has_failed_to_allocate) {
+      rings[readers.size()]->add_tracks();
+      readers.emplace_back(rings[readers.size()]);
+    }
+  } catch (const std::runtime_error& error) {
+    has_failed_to_allocate = true;
+    notice(error, readers.empty() ? "regions stay off" : "the kernels' regions stay off");
+  }
+  return readers.size() != before;
+}
+
+void Tracer::State::send(TrackReader& reader, u32 least_slots, bool with_waits) {
+  MarkWriter writer{reader.ring(), readers.front().ring()};
+  if (const auto point = reader.ring().clock_point())
+    writer.write(abi::kSiteWithoutRoom,
+                 {.start_ns = point->clock_ns, .value = point->offset_ns, .kind = abi::MarkKind::kClock});
+  reader.read(least_slots, [&](u32 site, const abi::Mark& mark) {
+    writer.write(site, mark);
+    progress.store(progress.load(std::memory_order_relaxed) + 1, std::memory_order_relaxed);
+  });
+  if (!with_waits) return;
+  for (const auto& [site, mark] : reader.ring().open_waits()) writer.write(site, mark);
+}
+
+/// With regions off, so that launches do not overwrite the tracks as they are fetched. One that is running goes on.
+void Tracer::State::collect() {
+  is_on = false;
+  session.apply();
+  const Clock::time_point patience_ends = Clock::now() + 100ms;
+  for (TrackReader& reader : readers) {
+    while (reader.look() && Clock::now() < patience_ends) std::this_thread::sleep_for(2ms);
+    send(reader, 1, true);
+  }
+}
+
+void Tracer::State::run_round() {
+  constexpr u64 kMostInPassing = 250'000;  // More would keep a core of the job's busy. They wait for a lull.
+  const u64 request = daemons_request.exchange(0);
+  const bool collects = must_collect.exchange(false) || request != 0;
+  collected_for = request;
+  const bool wanted = is_wanted();
+  if (wanted && !std::exchange(was_wanted, true)) {
+    for (TrackReader& reader : readers) is_always_on ? reader.rewind() : (reader.look(), reader.skip());
+  }
+  was_wanted = wanted;
+  const bool has_new_tracks = (wanted || is_always_on) && add_readers();
+  if (wanted && collects) collect();
+  const bool on = wanted || is_always_on;
+  if (is_on.exchange(on) != on || has_new_tracks) session.apply();
+  if (!wanted || collects) return;
+  for (TrackReader& reader : readers) {
+    const u32 least_slots = reader.look() ? abi::kTrackSlots / 4 : 1;
+    // A job that hangs may be killed before anyone collects. Its waits go out ever more rarely.
+    send(reader, least_slots == 1 || reader.unread(least_slots) <= kMostInPassing ? least_slots : ~0U,
+         std::has_single_bit(reader.quiet_looks()));
+  }
+}
+
+}  // namespace gpulog

@@ -1,0 +1,172 @@
+#include "sinks/trace/region_table.hpp"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <set>
+#include <span>
+
+#include "os/in_parallel.hpp"
+#include "sinks/series/summary.hpp"
+
+namespace gpulog {
+namespace {
+
+using abi::MarkKind;
+
+constexpr std::size_t kShownRoles = 8;
+constexpr std::size_t kShownRegions = 20;
+
+struct Times {
+  std::vector<u64> durations_ns;
+  u64 total_ns = 0;
+  u64 within_ns = 0;  ///< As much of that as lies in the role's time.
+};
+
+/// Warps with the same regions.
+struct Role {
+  std::map<std::string_view, Times> regions;
+  std::set<const Track*> tracks;
+  u64 time_ns = 0;
+
+  void join(Role other) {
+    for (auto& [name, times] : other.regions) {
+      Times& own = regions[name];
+      own.durations_ns.insert(own.durations_ns.end(), times.durations_ns.begin(), times.durations_ns.end());
+      own.total_ns += times.total_ns;
+      own.within_ns += times.within_ns;
+    }
+    tracks.merge(other.tracks);
+    time_ns += other.time_ns;
+  }
+};
+
+struct RoleKey {
+  u64 session;
+  bool on_gpu;
+  bool is_partial;  ///< Some of its marks may be missing, and with them some of its regions.
+  std::vector<std::string_view> names;
+
+  auto operator<=>(const RoleKey&) const = default;
+};
+using Roles = std::map<RoleKey, Role>;
+
+/// Adds the marks of one warp in one block. After a gap its time begins with the end of the first, since that may have
+/// held marks that are gone.
+void add_stay(Roles& roles, const Track& track, std::span<const Track::Entry> marks, bool follows_gap,
+              bool precedes_gap) {
+  RoleKey key{track.key.session, track.key.group != Track::kHostThreads, follows_gap || precedes_gap, {}};
+  u64 start_ns = follows_gap ? marks.front().slice->end_ns() : ~0ULL;
+  for (const Track::Entry& entry : marks) {
+    if (!follows_gap) start_ns = std::min(start_ns, entry.slice->mark.start_ns);
+    if (std::ranges::find(key.names, entry.name()) == key.names.end()) key.names.emplace_back(entry.name());
+  }
+  std::ranges::sort(key.names);
+  Role& role = roles[std::move(key)];
+  role.tracks.insert(&track);
+  const auto after_start = [start_ns](u64 time_ns) { return std::max(time_ns, start_ns); };
+  role.time_ns += after_start(marks.back().slice->end_ns()) - start_ns;
+  for (const Track::Entry& entry : marks) {
+    const abi::Mark& mark = entry.slice->mark;
+    Times& times = role.regions[entry.name()];
+    times.durations_ns.push_back(mark.duration_ns);
+    times.total_ns += mark.duration_ns;
+    times.within_ns += after_start(entry.slice->end_ns()) - after_start(mark.start_ns);
+  }
+}
+
+Roles roles_on(const Track& track, bool lacks_start) {
+  const auto stay_of = [](const Track::Entry& entry) {
+    const abi::Mark& mark = entry.slice->mark;
+    return std::tuple{mark.kind == MarkKind::kGap,
+                      mark.kind == MarkKind::kOpenWait,
+                      mark.block_x,
+                      mark.block_yz,
+                      mark.launch,
+                      mark.replay};
+  };
+  Roles roles;
+  bool follows_gap = lacks_start;
+  for (auto first = track.entries.begin(); first != track.entries.end() && track.key.kind == SliceKind::kMark;) {
+    const auto end =
+        std::find_if(first, track.entries.end(), [&](const auto& entry) { return stay_of(entry) != stay_of(*first); });
+    const bool is_cut =
+        end != track.entries.end() && (end->slice->is(MarkKind::kGap) || end->slice->is(MarkKind::kOpenWait));
+    if (!first->slice->is(MarkKind::kGap) && !first->slice->is(MarkKind::kOpenWait))
+      add_stay(roles, track, {first, end}, follows_gap, is_cut);
+    follows_gap = first->slice->is(MarkKind::kGap);
+    first = end;
+  }
+  return roles;
+}
+
+/// Each partial role joins the one with the fewest regions that has all of its own: a whole one if there is any.
+void place_partial_roles(Roles& roles) {
+  for (auto partial = roles.begin(); partial != roles.end();) {
+    const RoleKey& own = partial->first;
+    auto best = roles.end();
+    for (auto other = roles.begin(); own.is_partial && other != roles.end(); ++other) {
+      const RoleKey& key = other->first;
+      if (other == partial || key.session != own.session || key.on_gpu != own.on_gpu ||
+          !std::ranges::includes(key.names, own.names))
+        continue;
+      if (best == roles.end() ||
+          std::pair{key.is_partial, key.names.size()} < std::pair{best->first.is_partial, best->first.names.size()})
+        best = other;
+    }
+    if (best != roles.end()) best->second.join(std::move(partial->second));
+    partial = best != roles.end() ? roles.erase(partial) : std::next(partial);
+  }
+}
+
+std::string rows_of(Role& role, bool on_gpu) {
+  constexpr std::string_view kRow = "  {:>10} {:>11} {:>11} {:>11} {:>6}  {}\n";
+  const auto text_of = [](double nanoseconds) { return duration_text(nanoseconds / 1e9); };
+  const std::size_t count = role.tracks.size();
+  std::string text =
+      fmt::format(kRow, "count", "total", "mean", "p99", "share",
+                  fmt::format("region, in {} {}{}", count, on_gpu ? "warp" : "host thread", count == 1 ? "" : "s"));
+  std::vector<std::pair<const std::string_view, Times>*> rows;
+  for (auto& region : role.regions) rows.push_back(&region);
+  std::ranges::stable_sort(rows, std::greater{}, [](const auto* row) { return row->second.total_ns; });
+  for (auto* row : std::span{rows}.first(std::min(rows.size(), kShownRegions))) {
+    std::vector<u64>& all = row->second.durations_ns;
+    const auto p99 = all.begin() + (std::ssize(all) * 99 + 99) / 100 - 1;
+    std::ranges::nth_element(all, p99);
+    const auto total = static_cast<double>(row->second.total_ns);
+    const double share = static_cast<double>(row->second.within_ns) / static_cast<double>(role.time_ns);
+    text += fmt::format(kRow, all.size(), text_of(total), text_of(total / static_cast<double>(all.size())),
+                        text_of(static_cast<double>(*p99)),
+                        role.time_ns == 0 ? "" : fmt::format("{:.1f}%", 100 * share), row->first);
+  }
+  return rows.size() <= kShownRegions ? text
+                                      : text + fmt::format("  and {} more regions\n", rows.size() - kShownRegions);
+}
+
+}  // namespace
+
+std::string region_table(const Trace& trace, const std::vector<Track>& tracks) {
+  std::vector<Roles> of_tracks(tracks.size());
+  in_parallel(tracks.size(), [&](std::size_t i) { of_tracks[i] = roles_on(tracks[i], trace.evicted() != 0); });
+  Roles roles;
+  for (Roles& some : of_tracks) {
+    for (auto& [key, role] : some) roles[key].join(std::move(role));
+  }
+  place_partial_roles(roles);
+
+  std::map<std::pair<std::string, std::string>, std::vector<Roles::value_type*>> jobs;
+  for (auto& role : roles)
+    jobs[{trace.job(role.first.session).title, trace.job(role.first.session).gpu}].push_back(&role);
+  std::string table;
+  for (auto& [job, its_roles] : jobs) {
+    table += fmt::format("gpulog: regions of {}{}{}\n", job.first, job.second.empty() ? "" : " GPU ", job.second);
+    std::ranges::stable_sort(its_roles, std::greater{}, [](const auto* role) { return role->second.time_ns; });
+    for (auto* role : std::span{its_roles}.first(std::min(its_roles.size(), kShownRoles)))
+      table += rows_of(role->second, role->first.on_gpu);
+    if (its_roles.size() > kShownRoles)
+      table += fmt::format("  and {} more groups, with less time\n", its_roles.size() - kShownRoles);
+  }
+  return table;
+}
+
+}  // namespace gpulog

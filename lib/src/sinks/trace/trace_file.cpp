@@ -1,0 +1,111 @@
+#include "sinks/trace/trace_file.hpp"
+
+#include <fcntl.h>
+#include <fmt/format.h>
+
+#include <condition_variable>
+#include <filesystem>
+#include <optional>
+
+#include "os/above_stdio.hpp"
+#include "os/in_parallel.hpp"
+#include "reader/decode/utf8.hpp"
+#include "sinks/output/device.hpp"
+#include "sinks/output/gzip.hpp"
+#include "sinks/trace/region_table.hpp"
+#include "sinks/trace/trace_events.hpp"
+
+namespace gpulog {
+namespace {
+
+std::string writing(const std::string& path) { return fmt::format("write the trace to \"{}\"", path); }
+
+/// Takes numbered parts from several threads, and writes them in order.
+class PartWriter {
+ public:
+  PartWriter(const std::string& path, std::size_t parts)
+      : action_{writing(path)},
+        file_{above_stdio(open(path.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666), action_.c_str())},
+        is_packed_{strcasecmp(std::filesystem::path{path}.extension().c_str(), ".gz") == 0},
+        parts_{parts} {}
+
+  /// `make` gives the part's text. Whatever it throws, the later parts do not wait for this one.
+  void write(std::size_t index, const auto& make) {
+    std::unique_lock lock{mutex_, std::defer_lock};
+    try {
+      const std::string_view text = make();
+      const auto packed = is_packed_ ? std::optional<GzipPart>{text} : std::nullopt;
+      lock.lock();
+      changed_.wait(lock, [&] { return turn_ >= index; });
+      if (turn_ == index) packed ? put(*packed) : put(text);
+      turn_ = std::max(turn_, index + 1);
+      changed_.notify_all();
+    } catch (const std::exception&) {
+      if (!lock) lock.lock();
+      turn_ = parts_;
+      changed_.notify_all();
+      throw;
+    }
+  }
+
+ private:
+  void put(std::string_view bytes) const {
+    checked(write_all(file_.get(), bytes) == bytes.size() ? 0 : -1, action_.c_str());
+  }
+
+  void put(const GzipPart& part) {
+    if (turn_ == 0) put(GzipFrame::kStart);
+    put(part.bytes);
+    frame_.note(part);
+    if (turn_ + 1 == parts_) put(frame_.end());
+  }
+
+  std::string action_;
+  Fd file_;
+  bool is_packed_;
+  std::size_t parts_;
+  GzipFrame frame_;
+  std::mutex mutex_;
+  std::condition_variable changed_;
+  std::size_t turn_ = 0;
+};
+
+std::string describe(const std::string& path, const Trace& trace, const TraceEvents& events) {
+  std::string text = fmt::format("gpulog: {} has {} slices; open it in Perfetto\n", escaped(path, Escaping::kTerminal),
+                                 events.slices());
+  if (events.overwritten() != 0) {
+    text += fmt::format("gpulog: {} older marks were overwritten on their tracks, and show as gaps\n",
+                        events.overwritten());
+  }
+  if (trace.evicted() != 0)
+    text += fmt::format("gpulog: the oldest {} slices were left out, to keep the file within 2 GB\n", trace.evicted());
+  if (trace.skipped() != 0)
+    text += fmt::format("gpulog: {} slices were skipped, because they came too fast to pass on\n", trace.skipped());
+  return text;
+}
+
+}  // namespace
+
+TraceFile::TraceFile(const std::string& path)
+    : path_{path.empty() ? "" : std::filesystem::absolute(path).lexically_normal()} {
+  if (access(path_.c_str(), W_OK) != 0 || std::filesystem::is_directory(path_))
+    above_stdio(open(path_.c_str(), O_WRONLY | O_CREAT | O_CLOEXEC, 0666), writing(path).c_str());
+}
+
+std::string TraceFile::write(const Trace& trace) const {
+  std::vector<Track> tracks = trace.tracks();
+  const std::string table = region_table(trace, tracks);
+  const TraceEvents events{trace, std::move(tracks)};
+  PartWriter writer{path_, events.parts()};
+  in_parallel(events.parts(), [&](std::size_t part) {
+    thread_local Buffer text;
+    writer.write(part, [&] {
+      text.truncate(0);
+      events.append(text, part);
+      return text.view();
+    });
+  });
+  return table + describe(path_, trace, events);
+}
+
+}  // namespace gpulog
