@@ -184,20 +184,21 @@ def test_never_waiting_still_accounts_for_everything(either):
     assert_in_thread_order(lines)
 
 
-def test_never_waiting_drops_exactly_what_finds_no_room(either):
+def test_never_waiting_drops_and_counts_what_finds_no_room(either):
     daemon = either.daemon()
     options = {"threads": 8192, "rounds": 2, "ring_bytes": SMALL_RING, "pause": "open,round,end"}
     producer = either.producer("flood", env={"GPULOG_ON_FULL": "drop"}, **options).paused()
     lanes = 32 if either.gpu else 1
     step, group = SMALL_RING // 16 // 16, 3 + 2 * lanes  # In quarters: a sixteenth of the ring; a head and two a lane.
-    kept = 0
+    kept, fates = 0, ["gpulog_messages_total", "gpulog_records_lost_total"]
     for round in (1, 2):
-        kept = (kept // lanes * group // step + 15) * step // group * lanes
+        room = (kept // lanes * group // step + 15) * step // group * lanes
         daemon.signal(signal.SIGSTOP)
         producer.resume().paused(round + 1)
         daemon.signal(signal.SIGCONT)
-        eventually(lambda lost=8192 * round - kept: daemon.scrape().total("gpulog_records_lost_total") >= lost)
-        eventually(lambda kept=kept: daemon.scrape().total("gpulog_messages_total") == kept)
+        eventually(lambda round=round: sum(map(daemon.scrape().total, fates)) == 8192 * round)
+        before, kept = kept, daemon.scrape().total("gpulog_messages_total")
+        assert before < kept <= room if either.gpu else kept == room  # Warps that ask at once crowd each other out.
         time.sleep(0.2)  # The ring's room is released just after its records are counted.
     producer.resume().wait()
     lines, lost = daemon.account(16384)

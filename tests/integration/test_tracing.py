@@ -3,6 +3,7 @@
 import os
 import signal
 import zlib
+from statistics import median
 
 import pytest
 
@@ -16,6 +17,10 @@ MULTIPLY = 'multiply "x"'
 def run_traced(rig, scenario, *options, file="t.json", **settings):
     run = rig.tool("run", "--trace", file, *options, "--", *rig.producer_command(scenario, **settings)).wait()
     return Trace(rig.path / file), run.err
+
+
+def count_in(table, name):
+    return sum(count for count, _, _ in table_rows(table)[name])
 
 
 def check_pipeline(rig, trace, launches):
@@ -50,12 +55,12 @@ def test_a_command_is_traced_from_its_first_launch_with_everything_on_one_clock(
         assert " GPU 0 SM " in load["process"] and load["thread"].startswith("warp ") and load["args"]["block"] == [0]
         assert len({each["args"]["launch"] for each in wholes}) == (1 if graph else 3)
 
-    rows = table_rows(text)
-    (load,), (wait,), (multiply,) = rows["load"], rows["tile {tile}"], rows[MULTIPLY]
-    assert (load[0], wait[0], multiply[0]) == (15, *[45 if either.gpu else 30] * 2)
-    assert [share for _, share, _ in rows["whole"]] == [100, 100]
-    assert 97 < wait[1] + multiply[1] <= 100.1 or not either.gpu
-    assert wait[1] == pytest.approx(30, abs=2) or not either.gpu
+    assert [count_in(text, name) for name in ["load", "tile {tile}", MULTIPLY]] == [15, *[45 if either.gpu else 30] * 2]
+    if either.gpu:  # Medians, since other processes take turns at the GPU.
+        lengths = [median(each["dur"] for each in trace.named(name)) for name in ["tile {tile}", MULTIPLY]]
+        assert lengths == pytest.approx([60, 140], abs=1)
+    else:
+        assert [share for _, share, _ in table_rows(text)["whole"]] == [100, 100]
 
 
 def test_a_name_in_gz_is_one_gzip_member(host):
@@ -94,7 +99,7 @@ def test_a_running_job_is_traced_twice_and_only_while_asked(either):
         tool = either.tool("trace", "--pid", job.pid, "--seconds", 1, name).wait()
         traces.append(Trace(either.path / name))
         assert {f"(pid {job.pid})" in each["process"] for each in traces[-1].events} == {True}
-        assert sum(row[0] for row in table_rows(tool.out)["load"]) == len(traces[-1].named("load")) > 0
+        assert count_in(tool.out, "load") == len(traces[-1].named("load")) > 0
     first, second = ([int(t.other["start_unix_ns"]) + each["start"] for each in t.named("load")] for t in traces)
     assert max(first) < min(second)
     job.resume().wait()
@@ -138,7 +143,7 @@ def test_a_program_traces_a_part_of_itself(either, with_daemon):
     trace = Trace(either.path / "t.json")
     check_pipeline(either, trace, 4)
     assert len(trace.named("launch")) == 4
-    assert table_rows(job.out)["load"][0][0] == 20
+    assert count_in(job.out, "load") == 20
 
 
 def test_several_ranks_make_one_file(host):

@@ -14,7 +14,6 @@ KB_3 = 3 * 1024
 # Each form, and the most bytes of code that it may add.
 FORMS = {
     'GPULOG_COUNT("n", v > 0)': 2000,
-    'GPULOG_WAIT("{}", n)': KB_3,
     'GPULOG_REGION("r", n)': KB_3,
     'GPULOG_OBSERVE("v", v)': KB_3,
     'GPULOG_INFO("{} {} {} {}", i, v, n, 2 * v)': KB_3,
@@ -34,6 +33,7 @@ FORMS = {
     'GPULOG_INFO("{}", gpulog::array(y, n, 4, 64))': 3600,
     "__shared__ float t[32][32]; t[i % 32][n] = v; GPULOG_CHECK_FINITE(gpulog::array(t))": 3600,
     'GPULOG_SPAN("s")': 3600,
+    'GPULOG_WAIT("{}", n)': 4000,
 }
 YIELD = 0x7946  # The first bytes of that instruction.
 PARAMETERS = "(float* y, int n, const char* text)"

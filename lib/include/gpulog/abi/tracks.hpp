@@ -8,7 +8,8 @@
 
 namespace gpulog::abi {
 
-struct alignas(16) TrackHead {
+/// Each has a line of the cache to itself. A load from a line that other warps store to takes three times as long.
+struct alignas(128) TrackHead {
   u32 slots;      ///< How many have been written.
   u32 signature;  ///< A hash of the last context, and of which kSlotsPerContext it stood in.
   u64 marks;      ///< How many of the slots were marks.

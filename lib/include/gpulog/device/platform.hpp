@@ -239,12 +239,6 @@ GPULOG_INLINE u64 clock_ns() {
   asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(time));
   return time;
 }
-/// Otherwise any value, which costs no instruction.
-GPULOG_INLINE u64 clock_ns_if(bool wanted) {
-  u64 time;
-  asm volatile("{.reg .pred p; setp.ne.u32 p, %1, 0; @p mov.u64 %0, %%globaltimer;}" : "=l"(time) : "r"(u32{wanted}));
-  return time;
-}
 /// Not volatile, so that the compiler reads it once, before all the loops that it can see around the caller.
 GPULOG_INLINE u32 earliest_short_clock_ns() {
   u32 time;
@@ -301,12 +295,12 @@ GPULOG_INLINE u32 block_yz() { return block_y() + (block_z() << 16); }
 GPULOG_INLINE u32 thread_xyz() { return thread_x() + (thread_y() << 10) + (thread_z() << 20); }
 GPULOG_INLINE u32 extent() { return (gridDim.y | blockDim.y) + ((gridDim.z | blockDim.z) << 16); }
 /// Differs from block to block, but for one pair in 2^32 of a grid with several dimensions.
-GPULOG_INLINE u32 block_number() { return block_x() + block_y() * 0x9e3779b1 + block_z() * 0x85ebca6b; }
+GPULOG_INLINE u32 block_number() { return blockIdx.x + blockIdx.y * 0x9e3779b1 + blockIdx.z * 0x85ebca6b; }
 
 /// Differs from launch to launch, but not between the replays of a graph.
 GPULOG_INLINE u32 launch_id() {
   u64 id;
-  asm volatile("mov.u64 %0, %%gridid;" : "=l"(id));
+  asm("mov.u64 %0, %%gridid;" : "=l"(id));
   return static_cast<u32>(id);
 }
 
@@ -315,12 +309,6 @@ GPULOG_INLINE u32 launch_id() {
 template <class T>
 GPULOG_INLINE T* per_lane(T* pointer, u32 earlier = earlier_lanes()) {
   return bit_cast<T*>(join(static_cast<u32>(bit_cast<u64>(pointer)) + (earlier >> 31), bit_cast<u64>(pointer) >> 32));
-}
-
-/// Where a kernel can store to a word of its constant memory. The next launch sees the store, and this one may.
-template <class Word>
-GPULOG_INLINE Word* writable(const abi::Handle& handle, const Word* constant) {
-  return bit_cast<Word*>(bit_cast<u64>(handle.own_address) + (bit_cast<u64>(constant) - bit_cast<u64>(&handle)));
 }
 
 GPULOG_INLINE u64* total_at(abi::EventControl* control, u32 cell, u32 stripe) {
@@ -392,7 +380,6 @@ GPULOG_INLINE void fence() {}
 GPULOG_INLINE void fence_to_host() {}
 
 GPULOG_INLINE u64 clock_ns() { return gpulog_host_clock_ns(); }
-GPULOG_INLINE u64 clock_ns_if(bool wanted) { return wanted ? clock_ns() : 0; }
 GPULOG_INLINE u32 short_clock_ns() { return static_cast<u32>(clock_ns()); }
 GPULOG_INLINE u32 fast_clock() { return short_clock_ns(); }
 GPULOG_INLINE void pause(u32 about_ns = 100'000) { gpulog_host_pause(about_ns); }
@@ -450,7 +437,8 @@ GPULOG_INLINE u32 levels_in(const abi::Handle& handle) {
   return ones & handle.levels;
 }
 
-/// Keeps the compiler from working the address out anew for each constant offset from it.
+/// Keeps the compiler from working the address out anew for each constant offset from it, or before a loop, where a
+/// rare path would take registers from the usual one.
 template <class T>
 GPULOG_INLINE T* as_base(T* pointer) {
 #ifdef __CUDA_ARCH__
@@ -467,6 +455,15 @@ GPULOG_INLINE Word opaque(Word word) {
 #endif
   return word;
 }
+
+#ifdef __CUDA_ARCH__
+/// Where a kernel can store to a word of its constant memory. The next launch sees the store, and this one may.
+template <class Word>
+GPULOG_INLINE Word* writable(const abi::Handle& handle, const Word* constant) {
+  const auto offset = static_cast<int>(__cvta_generic_to_constant(constant) - __cvta_generic_to_constant(&handle));
+  return reinterpret_cast<Word*>(as_base(static_cast<char*>(handle.own_address)) + opaque(offset));
+}
+#endif
 
 GPULOG_INLINE bool first_in_warp() { return lane() == 0; }
 

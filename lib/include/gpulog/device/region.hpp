@@ -7,18 +7,19 @@
 
 namespace gpulog::detail {
 
-/// Only this warp writes its track, so the head can stay in the multiprocessor's cache.
-GPULOG_INLINE void write_mark(const abi::Handle& handle, u32 site, u64 value, u64 start_ns, u64 end_ns) {
-  const abi::Tracks& tracks = handle.tracks;
+/// Leaves a mark on the calling warp's track.
+GPULOG_INLINE void write_mark(const abi::Handle& handle, const Seat& seat, u32 site, u64 value, u64 start_ns,
+                              u64 end_ns) {
   const auto high = [](u64 word) { return static_cast<u32>(word >> 32); };
-  const u32 track = smaller(warp_place(), tracks.last);
-  auto* head = reinterpret_cast<Quarter*>(tracks.heads + track);
-  auto* slots = reinterpret_cast<Quarter*>(tracks.slots);
-  const Quarter seen = load_cached(head);
+  const u32 track = smaller(seat.warp_place, handle.tracks.last);
+  auto* head = reinterpret_cast<Quarter*>(handle.tracks.heads + track);
+  auto* slots = reinterpret_cast<Quarter*>(handle.tracks.slots);
+  const Quarter seen = load_cached(head);  // Only this warp writes it, so it stays in the multiprocessor's cache.
+  const bool writes = leads(active_lanes(), seat.earlier_lanes);
   auto slot = static_cast<u32>(seen.low);
   const auto put = [&](u32 id, u32 first, u32 second, u32 third) {
-    store_cached(slots + (track * abi::kTrackSlots + slot % abi::kTrackSlots),
-                 {join(abi::track_tag(id, slot), first), join(second, third)});
+    store_if(writes, slots + (track * abi::kTrackSlots + slot % abi::kTrackSlots),
+             {join(abi::track_tag(id, slot), first), join(second, third)});
     ++slot;
   };
   // A graph's replays have the same launch, but not the same constant cache.
@@ -27,15 +28,15 @@ GPULOG_INLINE void write_mark(const abi::Handle& handle, u32 site, u64 value, u6
   const u32 parts[] = {launch_id(), epoch, high(value), high(start_ns), high(end_ns), slot / abi::kSlotsPerContext};
   GPULOG_UNROLL
   for (const u32 part : parts) signature = signature * 0x01000193 + part;
-  if (GPULOG_UNLIKELY(signature != high(seen.low))) {
-    put(abi::kContextTimes, high(value), abi::pack_halves(high(start_ns), epoch), high(end_ns));
-    put(abi::kContextPlace, block_x(), block_yz(), launch_id());
+  if (GPULOG_UNLIKELY(writes & (signature != high(seen.low)))) {
+    put(abi::kContextTimes, high(value), abi::pack_halves(high(start_ns), opaque(epoch)), high(end_ns));
+    put(abi::kContextPlace, block_x(), block_yz(), opaque(launch_id()));
 #ifdef __CUDA_ARCH__
     store(writable(handle, &handle.newest_context_ns), static_cast<u32>(end_ns));
 #endif
   }
   put(site, static_cast<u32>(value), static_cast<u32>(start_ns), static_cast<u32>(end_ns));
-  store_cached(head, {join(slot, signature), seen.high + 1});
+  store_if(writes, head, {join(slot, signature), seen.high + 1});
 }
 
 /// What a mark keeps of its site's values: the first 8 bytes, if they begin with a number.
@@ -56,28 +57,31 @@ class Beginning {
  public:
   template <class Values>
   GPULOG_INLINE Beginning(const abi::Handle& handle, [[maybe_unused]] const Values& values)
-      : is_traced_{(levels_in(handle) & abi::kTracing) != 0},
-#ifdef UNCOND
-        start_ns_{clock_ns()} {
-#else
-        start_ns_{clock_ns_if(is_traced_)} {
-#endif
+      : is_traced_{(levels_in(handle) & abi::kTracing) != 0}, start_ns_{kOnGpu || is_traced_ ? clock_ns() : 0} {
     if constexpr (kMarkedBytes<Values> != 0)
       value_ = join(word_of(values.first.bits, 0), kMarkedBytes<Values> == 8 ? word_of(values.first.bits, 1) : 0);
   }
 
-  [[nodiscard]] GPULOG_INLINE bool is_traced() const { return GPULOG_UNLIKELY(is_traced_); }
-
-  GPULOG_INLINE void mark(const abi::Handle& handle, u32 site, u64 end_ns) const {
-    // On the host the session may have given way to another. A kernel's handle keeps its tracks.
-    if (leads(active_lanes()) && (kOnGpu || handle.tracks.heads != nullptr))
-      write_mark(handle, site, value_, start_ns_, end_ns);
+  /// `site_in` gives the site's id in the ring of a handle.
+  template <class Module, class SiteIn>
+  GPULOG_INLINE void end(const SiteIn& site_in) const {
+    if (!GPULOG_UNLIKELY(is_traced_)) return;
+    const u64 end_ns = clock_ns();
+    const abi::Handle& handle = Module::handle();
+#ifdef __CUDA_ARCH__
+    write_mark(handle, seat_, site_in(handle), value_, start_ns_, end_ns);
+#else  // The session may have given way to another.
+    if (handle.tracks.heads != nullptr) write_mark(handle, Seat{}, site_in(handle), value_, start_ns_, end_ns);
+#endif
   }
 
  private:
   bool is_traced_;
   u64 start_ns_;
   u64 value_ = 0;
+#ifdef __CUDA_ARCH__
+  Seat seat_;  ///< From here the compiler can move it before a loop.
+#endif
 };
 
 /// `Site` is a StaticSite. `Module` gives the handle, which costs no register when it is asked for again.
@@ -90,9 +94,7 @@ class Region {
   Region& operator=(const Region&) = delete;
 
   GPULOG_INLINE ~Region() {
-    if (!beginning_.is_traced()) return;
-    const u64 end_ns = clock_ns();
-    if (SteadySite site = Site::steady(Module::handle()); site.is_on()) beginning_.mark(site.handle, site.id(), end_ns);
+    beginning_.end<Module>([](const abi::Handle& handle) { return Site::steady(handle).found_id(); });
   }
 
  private:

@@ -127,16 +127,11 @@ class Wait {
                   "gpulog: a wait holds up to 32 bytes of values, and no strings");
     SteadySite site = Site::steady(Module::handle());
     if (!kOnGpu && !site.is_open()) return;
-    is_open_ = site.is_open();
-#ifndef TWICE
-    site.renew();
-    enter(site, values, is_open_);
-#else
+    is_open_ = (levels_in(site.handle) & abi::kSessionOpen) != 0;
     // Twice, so that nothing on the usual path depends on the branch, and its addresses can be worked out before a
     // loop.
-    enter(site, values, is_open_ & site.is_known());
+    enter(site, values, site.is_open() & site.is_known());
     if (site.renew()) enter(site, values, true);
-#endif
     site_ = site.id();
   }
   Wait(const Wait&) = delete;
@@ -148,7 +143,12 @@ class Wait {
     if (!kOnGpu && before_ != 0 && replace_if(true, lane_, before_) == 0) before_ = 0;
     if (!kOnGpu && before_ != 0) outer_.restore();
     replace_if(is_open_, lane_, before_);
-    if (beginning_.is_traced()) beginning_.mark(Module::handle(), site_, clock_ns());
+    beginning_.end<Module>([this]([[maybe_unused]] const abi::Handle& handle) {
+      if constexpr (kOnGpu)
+        return site_;
+      else
+        return Site::steady(handle).found_id();
+    });
   }
 
  private:
@@ -163,18 +163,12 @@ class Wait {
                                                             u32{sizeof(abi::WaitTable::Place)} * site.seat.warp_place);
     if (!kOnGpu && wanted) outer_.save(place, table_of(site).further[site.seat.warp_place]);
     // Every lane stores the same words but for its values, and those of one of them stay.
-#ifdef LEAD
-    const bool all = wanted;
-    wanted = wanted & site.leads(active_lanes());
-#else
-    const bool all = wanted;
-#endif
     store_if(wanted, &place.block_x, quarter_of(note.words));
     if constexpr (Note::kBytes > 16) store_if(wanted, &place.values[1], quarter_of(note.words + 4));
     if constexpr (Note::kBytes > 32)
       store_if(wanted, &table_of(site).further[site.seat.warp_place], quarter_of(note.words + 8));
     lane_ = &place.lanes[site.seat.lane];
-    before_ = replace_if(all, lane_, now >> 16 | 0x80);
+    before_ = replace_if(wanted, lane_, now >> 16 | 0x80);
   }
 
   GPULOG_INLINE static abi::WaitTable& table_of(const SteadySite& site) {

@@ -34,8 +34,8 @@ struct Place {
 /// can wait for another of it. The wait ends on a plain load after a fence, since a relaxed load would split the warp.
 GPULOG_INLINE u64 describe(const abi::Handle& handle, const SiteRef& site, u32 earlier) {
   u32* used = per_lane(handle.control, earlier)->counters.used;
-  const bool is_first =
-      opaque(static_cast<u32>(fetch_max(site.state, join(0, handle.stamp - 1)) >> 32)) < handle.stamp - 1;
+  const u32 entering = opaque(handle.stamp) - 1;
+  const bool is_first = opaque(static_cast<u32>(fetch_max(site.state, join(0, entering)) >> 32)) < entering;
   const u32 id = fetch_add(&used[abi::kCatalogPool], is_first ? site.units : 0U);
   u32 cell = site.share == 0 ? 0 : fetch_add(&used[site.pool], is_first ? site.share : 0U);
   const bool has_room = id <= abi::kSiteWithoutRoom - site.units;
@@ -125,6 +125,12 @@ class SteadySite {
       find_place();
     }
     return true;
+  }
+
+  /// In a ring that is known to be there.
+  GPULOG_INLINE u32 found_id() {
+    if (GPULOG_UNLIKELY(!is_known())) find_place();
+    return id();
   }
 
   [[nodiscard]] GPULOG_INLINE u32 id() const { return lookup_.place().id(); }

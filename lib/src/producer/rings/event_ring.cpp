@@ -48,7 +48,8 @@ std::optional<Gpu::ClockPoint> EventRing::clock_point() const {
 
 void EventRing::add_tracks() {
   const u32 last = gpu_ != nullptr ? gpu_->multiprocessors() * abi::kWarpsPerMultiprocessor : abi::kWarpPlaces - 1;
-  auto* slots = allocate<abi::TrackSlot>((last + 1) * (abi::kTrackSlots + 1ULL) * sizeof(abi::TrackSlot));
+  auto* slots =
+      allocate<abi::TrackSlot>((last + 1) * (abi::kTrackSlots * sizeof(abi::TrackSlot) + sizeof(abi::TrackHead)));
   const std::scoped_lock lock{mutex_};
   tracks_ = {reinterpret_cast<abi::TrackHead*>(slots + std::size_t{last + 1} * abi::kTrackSlots), slots, last};
 }

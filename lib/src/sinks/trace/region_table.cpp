@@ -75,27 +75,38 @@ void add_stay(Roles& roles, const Track& track, std::span<const Track::Entry> ma
   }
 }
 
+/// Where each stay begins, and the last ends. Another `replay` begins one, unless a later mark reaches back before it.
+std::vector<std::size_t> bounds_of_stays(const std::vector<Track::Entry>& entries) {
+  const auto stay_of = [](const abi::Mark& of) { return std::tie(of.kind, of.block_x, of.block_yz, of.launch); };
+  std::vector<std::size_t> bounds{entries.size()};
+  u64 start_ns = ~0ULL;
+  for (std::size_t i = entries.size(); i-- != 0;) {
+    const abi::Mark& mark = entries[i].slice->mark;
+    start_ns = std::min(start_ns, mark.start_ns);
+    const Slice* before = i == 0 ? nullptr : entries[i - 1].slice;
+    if (before == nullptr || stay_of(before->mark) != stay_of(mark) ||
+        (before->mark.replay != mark.replay && before->end_ns() <= start_ns)) {
+      bounds.push_back(i);
+      start_ns = ~0ULL;
+    }
+  }
+  std::ranges::reverse(bounds);
+  return bounds;
+}
+
 Roles roles_on(const Track& track, bool lacks_start) {
-  const auto stay_of = [](const Track::Entry& entry) {
-    const abi::Mark& mark = entry.slice->mark;
-    return std::tuple{mark.kind == MarkKind::kGap,
-                      mark.kind == MarkKind::kOpenWait,
-                      mark.block_x,
-                      mark.block_yz,
-                      mark.launch,
-                      mark.replay};
-  };
   Roles roles;
-  bool follows_gap = lacks_start;
-  for (auto first = track.entries.begin(); first != track.entries.end() && track.key.kind == SliceKind::kMark;) {
-    const auto end =
-        std::find_if(first, track.entries.end(), [&](const auto& entry) { return stay_of(entry) != stay_of(*first); });
-    const bool is_cut =
-        end != track.entries.end() && (end->slice->is(MarkKind::kGap) || end->slice->is(MarkKind::kOpenWait));
-    if (!first->slice->is(MarkKind::kGap) && !first->slice->is(MarkKind::kOpenWait))
-      add_stay(roles, track, {first, end}, follows_gap, is_cut);
-    follows_gap = first->slice->is(MarkKind::kGap);
-    first = end;
+  if (track.key.kind != SliceKind::kMark) return roles;
+  const std::span entries{track.entries};
+  const auto is_cut = [&entries](std::size_t at) {
+    return at != entries.size() && !entries[at].slice->is(MarkKind::kRegion);
+  };
+  const std::vector<std::size_t> bounds = bounds_of_stays(track.entries);
+  for (std::size_t i = 1; i < bounds.size(); ++i) {
+    const std::size_t first = bounds[i - 1];
+    const bool follows_gap = first == 0 ? lacks_start : entries[first - 1].slice->is(MarkKind::kGap);
+    if (!is_cut(first))
+      add_stay(roles, track, entries.subspan(first, bounds[i] - first), follows_gap, is_cut(bounds[i]));
   }
   return roles;
 }
