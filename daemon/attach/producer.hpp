@@ -60,6 +60,7 @@ class Producer : public std::enable_shared_from_this<Producer> {
     return is_connected() ? collections_done_ != collections_asked_ : has_feeds();
   }
 
+  [[nodiscard]] bool is_connected() const { return presence_ == attachment::Presence::kConnected; }
   [[nodiscard]] uid_t uid() const { return uid_; }
   [[nodiscard]] const std::optional<Ring>& identity() const { return identity_; }
   [[nodiscard]] bool has_feeds() const;
@@ -99,7 +100,6 @@ class Producer : public std::enable_shared_from_this<Producer> {
   void detach(u64 id);
   void review();
   void finish();
-  [[nodiscard]] bool is_connected() const { return presence_ == attachment::Presence::kConnected; }
   bool send(const Message& message) { return is_connected() && send_message(socket_.native_handle(), message); }
 
   AttachContext& context_;

@@ -1,6 +1,7 @@
 // The commands of the gpulog tool. Each returns its exit status, or throws a message for the user.
 #pragma once
 
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -13,7 +14,7 @@ struct RunOptions {
   std::string log_budget;
   std::string listen = "none";
   std::string config;
-  std::string trace;
+  std::optional<std::string> trace;
   bool kernels = false;
   std::vector<std::string> command;
 };

@@ -34,6 +34,14 @@ std::string make_private_directory() {
   throw std::system_error{errno, std::generic_category(), "cannot create a directory in $TMPDIR or /tmp"};
 }
 
+bool succeeds(const auto& work) try {
+  work();
+  return true;
+} catch (const std::exception& error) {
+  fmt::print(stderr, "gpulog: {}\n", error.what());
+  return false;
+}
+
 class PrivateDaemon {
  public:
   /// It inherits our blocked signals, so that none can kill it before it has learnt to ignore them.
@@ -168,6 +176,12 @@ int run_command(const RunOptions& options) {
   (void)std::signal(SIGCHLD, SIG_DFL);
 
   int status = 0;
+  std::optional<TraceFile> file;
+  const bool can_trace = !options.trace || succeeds([&] {
+    const Peer self = Peer::of(geteuid());
+    file.emplace(expand_file_pattern(*options.trace, "--trace", self.host, self.user));
+  });
+  if (!can_trace) return 125;
   std::optional<TraceInProgress> trace;
   {
     const PrivateDaemon daemon{options};
@@ -176,12 +190,8 @@ int run_command(const RunOptions& options) {
     setenv("GPULOG_SOCKET", daemon.socket().c_str(), 1);
     // For a child that opens its session only after the daemon has gone.
     if (!options.log_file.empty()) setenv("GPULOG_LOG_FILE", temporary_directory().c_str(), 0);
-    if (!options.trace.empty()) {
-      const Peer self = Peer::of(geteuid());
-      trace.emplace(
-          TraceOptions{.app = "*", .file = expand_file_pattern(options.trace, "--trace", self.host, self.user)},
-          connect_to(control_socket_of(daemon.socket()), SOCK_STREAM));
-    }
+    if (file)
+      trace.emplace(*file, TraceOptions{.app = "*"}, connect_to(control_socket_of(daemon.socket()), SOCK_STREAM));
     try {
       Children children{watched};
       status = supervise(children, Spawn{.arguments = options.command, .signal_mask = &original}.start(), daemon);
@@ -190,8 +200,9 @@ int run_command(const RunOptions& options) {
       return error.code() == std::errc::no_such_file_or_directory ? 127 : 126;
     }
   }
-  if (trace) fmt::print(stderr, "{}", trace->write());
+  const bool is_whole = !trace || succeeds([&] { fmt::print(stderr, "{}", trace->write()); });
   tell_of_ending(status);
+  if (!is_whole && status == 0) return 125;
   return WIFEXITED(status) ? WEXITSTATUS(status) : 128 + WTERMSIG(status);
 }
 // NOLINTEND(concurrency-mt-unsafe)

@@ -5,6 +5,7 @@
 
 #include <boost/json/parse.hpp>
 #include <boost/json/serialize.hpp>
+#include <cmath>
 #include <csignal>
 
 #include "cli/client.hpp"
@@ -15,8 +16,8 @@ namespace gpulog {
 
 namespace json = boost::json;
 
-TraceInProgress::TraceInProgress(const TraceOptions& options, Fd control)
-    : file_{options.file},
+TraceInProgress::TraceInProgress(TraceFile file, const TraceOptions& options, Fd control)
+    : file_{std::move(file)},
       stream_{std::move(control),
               json::serialize(json::object{
                   {"command", "trace"}, {"app", options.app}, {"rank", options.rank}, {"pid", options.pid}}),
@@ -27,18 +28,18 @@ TraceInProgress::TraceInProgress(const TraceOptions& options, Fd control)
 }
 
 std::string TraceInProgress::write() {
-  end();
-  return file_.write(trace_) + problem_;
+  const std::string problem = stream_.finish();
+  return file_.write(trace_) + problem;
 }
 
 int take_trace(const TraceOptions& options) {
+  if (std::isnan(options.seconds)) throw std::runtime_error{"--seconds takes a number"};
   sigset_t endings;
   sigemptyset(&endings);
-  sigaddset(&endings, SIGINT);
-  sigaddset(&endings, SIGTERM);
+  for (const int signal : {SIGHUP, SIGINT, SIGTERM}) sigaddset(&endings, signal);
   pthread_sigmask(SIG_BLOCK, &endings, nullptr);
   std::string socket;
-  TraceInProgress trace{options, connect_to_control(socket)};
+  TraceInProgress trace{TraceFile{options.file}, options, connect_to_control(socket)};
   if (trace.sessions() == 0) throw std::runtime_error{"no running job matches; `gpulog status` lists them"};
 
   const Clock::time_point began = Clock::now();
@@ -47,7 +48,6 @@ int take_trace(const TraceOptions& options) {
          sigtimedwait(&endings, nullptr, &moment) < 0) {
   }
   pthread_sigmask(SIG_UNBLOCK, &endings, nullptr);
-  if (trace.has_ended()) fmt::print(stderr, "gpulog: the daemon has stopped, so the trace lacks its last marks\n");
   fmt::print("{}", trace.write());
   return 0;
 }

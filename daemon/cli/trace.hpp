@@ -9,17 +9,14 @@ namespace gpulog {
 /// A trace that the tool is taking through the daemon.
 class TraceInProgress {
  public:
-  /// Throws if the file cannot be written, or the daemon refuses.
-  TraceInProgress(const TraceOptions& options, Fd control);
+  /// Throws if the daemon refuses.
+  TraceInProgress(TraceFile file, const TraceOptions& options, Fd control);
 
   /// How many it covered at its start.
   [[nodiscard]] u64 sessions() const { return sessions_; }
   [[nodiscard]] bool has_ended() const { return stream_.has_ended(); }
 
-  /// Gets the jobs' last marks.
-  void end() { problem_ = stream_.finish(); }
-
-  /// Writes the file, and returns the table and what else there is to say.
+  /// Gets the jobs' last marks, writes the file, and returns the table and what else there is to say.
   std::string write();
 
  private:
@@ -27,7 +24,6 @@ class TraceInProgress {
   Trace trace_;
   TraceStream stream_;
   u64 sessions_ = 0;
-  std::string problem_;
 };
 
 }  // namespace gpulog

@@ -52,10 +52,9 @@ std::string skipped_line(u64 count) {
          '\n';
 }
 
-std::string skipped_piece(u64 count) {
-  const PieceHeader header{.skipped = count};
-  return {reinterpret_cast<const char*>(&header), sizeof header};
-}
+std::string bytes_of(const PieceHeader& header) { return {reinterpret_cast<const char*>(&header), sizeof header}; }
+
+std::string skipped_piece(u64 count) { return bytes_of({.skipped = count}); }
 
 }  // namespace
 
@@ -149,6 +148,7 @@ asio::awaitable<void> ControlServer::trace(std::shared_ptr<Socket> socket, uid_t
                                       if (traces.use_count() > 1) review();  // Unless the server has gone.
                                     }};
   Relay relay{std::move(socket), pipeline_->traces, interest, skipped_piece};
+  relay.hang_up_if_blocked_for(30s);  // Or its jobs would pay for their regions, and we for its queue.
   review();
   const std::string reply = fmt::format("{{\"ok\":true,\"sessions\":{}}}\n", covered().size());
   co_await relay.send(reply);
@@ -157,12 +157,17 @@ asio::awaitable<void> ControlServer::trace(std::shared_ptr<Socket> socket, uid_t
   const auto jobs = covered();
   if (!is_ending_) std::ranges::for_each(jobs, &Producer::collect_trace);
   // A stopped job never answers, while others may go on sending.
-  const Clock::time_point latest = Clock::now() + 15s;
-  while (!is_ending_ && std::ranges::any_of(jobs, &Producer::is_collecting) && Clock::now() < latest)
-    co_await relay.pass_on(Clock::now() + 5ms);
+  const Clock::time_point latest = Clock::now() + 60s;
+  for (auto last_sent = Clock::now(); !is_ending_ && std::ranges::any_of(jobs, &Producer::is_collecting) &&
+                                      Clock::now() < std::min(latest, last_sent + 10s);) {
+    if (co_await relay.pass_on(Clock::now() + 5ms)) last_sent = Clock::now();
+  }
+  const auto unanswered = std::ranges::count_if(jobs, is_ending_ ? &Producer::is_connected : &Producer::is_collecting);
   relay.take_no_more();
   while (co_await relay.pass_on(Clock::now())) {
   }
+  const std::string last = bytes_of({.is_last = 1, .unanswered = static_cast<u32>(unanswered)});
+  co_await relay.send(last);
 }
 
 bool ControlServer::end_traces() {

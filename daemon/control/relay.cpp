@@ -34,6 +34,10 @@ Relay::~Relay() {
 }
 
 asio::awaitable<void> Relay::send(std::string_view text) {
+  asio::steady_timer deadline{socket_->get_executor(), patience_};
+  deadline.async_wait([socket = socket_](const boost::system::error_code& cancelled) {
+    if (!cancelled) socket->close();
+  });
   co_await asio::async_write(*socket_, asio::buffer(text), asio::use_awaitable);
 }
 

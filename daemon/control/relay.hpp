@@ -19,6 +19,8 @@ class Relay {
   Relay& operator=(const Relay&) = delete;
   ~Relay();
 
+  void hang_up_if_blocked_for(Clock::duration patience) { patience_ = patience; }
+
   boost::asio::awaitable<void> send(std::string_view text);
 
   /// Sends the next chunk; or else waits for news, though not past `until`. Returns whether it sent any.
@@ -34,6 +36,7 @@ class Relay {
   std::shared_ptr<Socket> socket_;
   TailHub* hub_;
   SkippedText skipped_text_;
+  Clock::duration patience_ = Clock::duration::max();
   std::shared_ptr<boost::asio::steady_timer> news_;
   std::shared_ptr<bool> has_finished_ = std::make_shared<bool>(false);
   std::shared_ptr<TailHub::Subscription> subscription_;

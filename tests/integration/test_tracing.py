@@ -114,7 +114,7 @@ def test_a_hung_job_shows_its_open_wait_and_its_last_marks_if_tracing_was_on(eit
     either.producer("stuck_after_regions", pause="waiting", env={"GPULOG_TRACE": int(was_on)}).paused()
     eventually(lambda: daemon.lines(event="stalled"))
     for _ in range(2):
-        either.tool("trace", "--seconds", 0, "t.json").wait()
+        assert "still had 1 open wait" in either.tool("trace", "--seconds", 0, "t.json").wait().out
         trace = Trace(either.path / "t.json")
         (wait,) = trace.named("flag {}")
         assert wait["args"]["open"] and wait["args"]["value"] == 7 and wait["dur"] > 400_000
@@ -177,16 +177,56 @@ def test_python_traces_a_block_and_a_session_that_opens_in_it(host, with_daemon)
     assert "has 8 slices" in out and '"no/such.json": No such file or directory' in out
 
 
-def test_a_file_that_cannot_be_written_is_refused_before_the_job_starts(host):
-    run = host.tool("run", "--trace", "no/t.json", "--", "touch", "ran").wait(None)
-    assert run.popen.returncode != 0 and "No such file or directory" in run.err and not (host.path / "ran").exists()
+@pytest.mark.parametrize(
+    ("name", "cause"),
+    [("no/t.json", "No such file"), ("notes", "is not a trace"), ("-", "name a file"), ("t.zst", "name a file")],
+)
+def test_a_wrong_file_is_refused_before_the_job_starts(host, name, cause):
+    (host.path / "notes").write_text("mine")
+    (line,) = host.tool("run", "--trace", name, "--", "touch", "ran").wait(125).err.splitlines()
+    assert cause in line and not (host.path / "ran").exists() and (host.path / "notes").read_text() == "mine"
 
 
-def test_a_trace_of_nothing_leaves_an_earlier_file_alone(host):
+@pytest.mark.parametrize(("own", "status"), [(0, 125), (3, 3)])
+def test_a_full_disk_is_told_of_and_hides_no_failure_of_the_command(host, own, status):
+    assert "No space left" in host.tool("run", "--trace", "/dev/full", "--", "sh", "-c", f"exit {own}").wait(status).err
+
+
+def test_a_trace_of_nothing_makes_no_file(host):
     host.daemon()
-    (host.path / "t.json").write_text("earlier")
     assert "no running job matches" in host.tool("trace", "t.json").wait(1).err
-    assert (host.path / "t.json").read_text() == "earlier"
+    assert not (host.path / "t.json").exists()
+
+
+def test_a_job_that_is_killed_has_given_its_marks_but_for_the_last_moment(host):
+    job = host.producer_command("regions", n=10**6, tiles=1, ns=2_000_000)
+    host.tool("run", "--trace", "t.json", "--", "timeout", "-s", "KILL", "2", *job).wait(None)
+    assert Trace(host.path / "t.json").named("load")
+
+
+@pytest.mark.parametrize("ending", [signal.SIGTERM, signal.SIGKILL])
+def test_a_trace_says_that_its_daemon_has_gone(host, ending):
+    daemon = host.daemon()
+    job = host.producer("regions", file="t.json", pause="tracing").paused()
+    daemon.signal(ending)
+    daemon.wait(None)
+    assert "the trace may lack its end" in job.resume().wait().out
+
+
+def test_a_program_that_exits_in_a_trace_writes_it(either):
+    either.producer("regions", file="t.json", exit=True).wait()
+    check_pipeline(either, Trace(either.path / "t.json"), 2)
+
+
+def test_traces_within_a_trace_take_nothing_from_it_and_have_nothing_earlier(either):
+    either.producer("nested_traces").wait()
+    assert len(Trace(either.path / "outer.json").named("turn")) == 3 * (5 + 7)
+    assert Trace(either.path / "inner.json").values("turn") == list(range(7))
+
+
+def test_sessions_in_turn_share_their_tracks_and_not_their_marks(either):
+    trace, _ = run_traced(either, "many_marks", n=3, sessions=4)
+    assert trace.values("turn") == [0, 1, 2] * 4
 
 
 @pytest.mark.skipif(os.geteuid() != 0, reason="needs root")

@@ -75,15 +75,31 @@ SCENARIO(regions) {
   run(1);
   gpulog::Trace trace{file};
   run(options.number("n", 2));
+  options.pause("tracing");
+  if (options.on("exit")) std::exit(0);  // NOLINT(concurrency-mt-unsafe)
   std::cout << trace.finish();
   run(1);
 }
 
 SCENARIO(many_marks) {
   const Side side{options};
-  const gpulog::Session session{"marks", options.session()};
-  side.run(options.word("threads", 1), Counting{options.word("n")});
-  side.finish();
+  for (u32 left = options.word("sessions", 1); left != 0; --left) {
+    const gpulog::Session session{"marks", options.session()};
+    side.run(options.word("threads", 1), Counting{options.word("n")});
+    side.finish();
+  }
+}
+
+SCENARIO(nested_traces) {
+  const Side side{options};
+  const gpulog::Session session{"nested", options.session()};
+  const auto mark = [&side](u32 times) { side.run(1, Counting{times}), side.finish(); };
+  const gpulog::Trace outer{"outer.json"};
+  for (int i = 0; i < 3; ++i) {
+    mark(5);
+    const gpulog::Trace inner{"inner.json"};
+    mark(7);
+  }
 }
 
 SCENARIO(stuck_after_regions) {

@@ -62,12 +62,17 @@ TEST(Traces, AWaitThatWasSeenOpenCountsOnce) {
   EXPECT_THAT(ends_of(trace), ElementsAre(30));
   trace.add(piece("w", 0, 10, 35));
   EXPECT_THAT(ends_of(trace), ElementsAre(35));
+  trace.add(piece("w", 0, 15, 33, MarkKind::kOpenWait));
+  EXPECT_THAT(ends_of(trace), ElementsAre(35));
 }
 
 TEST(Traces, SlicesThatCrossGetATrackEach) {
   Trace trace;
   trace.add(piece("a", 3, 10, 30) + piece("b", 3, 20, 40));
   EXPECT_THAT(file_of(trace), HasSubstr("warp 03 (2)"));
+  for (u64 i = 1; i <= TraceEvents::kMostLanes; ++i) trace.add(piece("a", 4, i, 1000 + i));
+  trace.add(piece("a", 4, 999, 2000));
+  EXPECT_THAT(file_of(trace), HasSubstr(R"("left_out":1)"));
 }
 
 TEST(Traces, WarpsWithTheSameRegionsShareATable) {

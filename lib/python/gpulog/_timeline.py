@@ -14,6 +14,8 @@ def _failure() -> OSError:
 class Timeline:
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self._path = os.fsencode(path)
+        if b"\0" in self._path:
+            raise ValueError("gpulog: a path has no NUL")
         self._trace: int | None = None
         self.table = ""
         """Once the block has ended: the sums of its regions, and what the file holds."""

@@ -1,6 +1,7 @@
 // The traces of gpulog.h.
 #include <fmt/format.h>
 
+#include "os/per_process.hpp"
 #include "producer/api/guard.hpp"
 #include "producer/session/sessions.hpp"
 #include "sinks/trace/trace_file.hpp"
@@ -32,7 +33,19 @@ struct gpulog_trace {
   gpulog_trace& operator=(const gpulog_trace&) = delete;
   ~gpulog_trace() { local->remove(trace); }
 
-  const u64 generation = fork_generation();
+  /// Only the first call does anything.
+  std::string finish() {
+    if (is_finished.exchange(true)) return "";
+    for (const auto& session : open_sessions()) session->collect_trace();
+    local->remove(trace);
+    std::string problem = stream ? stream->finish() : "";
+    if (!stream && std::ranges::any_of(open_sessions(), &SessionCore::has_daemon))
+      problem = "gpulog: the trace may lack its end: a daemon that started after it has taken the records\n";
+    for (const auto& session : open_sessions()) session->settle_tracing();
+    return file.write(trace) + problem;
+  }
+
+  std::atomic<bool> is_finished{false};
   const std::shared_ptr<LocalTraces> local = LocalTraces::of_this_process();
   TraceFile file;
   Trace trace;
@@ -52,27 +65,47 @@ auto reporting_all(const Body& body) noexcept {
   }
 }
 
+/// It outlives the program's static objects, and those of its threads.
+struct Traces {
+  std::mutex mutex;
+  std::map<gpulog_trace*, std::shared_ptr<gpulog_trace>> open;
+  std::map<std::thread::id, std::string> last_tables;
+};
+
+Traces& traces() {
+  static PerProcess<Traces> all;
+  return *all.get([] { return std::make_shared<Traces>(); });
+}
+
+void finish_all() {
+  survive("the trace is lost", [] {
+    std::unique_lock lock{traces().mutex};
+    const auto open = traces().open;
+    lock.unlock();
+    for (const auto& [handle, trace] : open) trace->finish();
+  });
+}
+
 }  // namespace
 
 gpulog_trace* gpulog_trace_start(const char* path) {
   return reporting_all([&] {
-    for (const auto& session : open_sessions()) session->flush();  // What came before is not to be part of it.
-    auto trace = std::make_unique<gpulog_trace>(path);
+    for (const auto& session : open_sessions()) session->collect_trace();  // What came before is not to be part of it.
+    const auto trace = std::make_shared<gpulog_trace>(path);
     for (const auto& session : open_sessions()) session->settle_tracing();
-    return trace.release();
+    [[maybe_unused]] static const int kRegistered = std::atexit(finish_all);
+    const std::scoped_lock lock{traces().mutex};
+    return traces().open.emplace(trace.get(), trace).first->first;
   });
 }
 
 const char* gpulog_trace_finish(gpulog_trace* trace) {
-  if (trace == nullptr || trace->generation != fork_generation()) return "";
   return reporting_all([&] {
-    thread_local std::string text;
-    const std::unique_ptr<gpulog_trace> owner{trace};
-    for (const auto& session : open_sessions()) session->collect_trace();
-    trace->local->remove(trace->trace);
-    const std::string problem = trace->stream ? trace->stream->finish() : "";
-    for (const auto& session : open_sessions()) session->settle_tracing();
-    text = trace->file.write(trace->trace) + problem;
-    return text.c_str();
+    std::unique_lock lock{traces().mutex};
+    const auto own = traces().open.extract(trace);
+    lock.unlock();
+    std::string table = own ? own.mapped()->finish() : "";  // A forked child has none of its parent's.
+    lock.lock();
+    return (traces().last_tables[std::this_thread::get_id()] = std::move(table)).c_str();
   });
 }

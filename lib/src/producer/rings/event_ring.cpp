@@ -4,6 +4,7 @@
 #include <cstring>
 #include <ranges>
 
+#include "os/per_process.hpp"
 #include "sinks/output/notice.hpp"
 
 namespace gpulog {
@@ -19,6 +20,30 @@ const RingContext& with_geometry(RingContext& context, u32 slots) {
   context.description.cells = abi::kSegmentCells;
   return context;
 }
+
+/// Of closed sessions. They are large, and cannot be freed while a kernel may be running.
+class SpareTracks {
+ public:
+  static std::shared_ptr<SpareTracks> of_this_process() {
+    static PerProcess<SpareTracks> spares;
+    return spares.get([] { return std::make_shared<SpareTracks>(); });
+  }
+
+  void add(const Gpu* gpu, abi::TrackHead* heads) {
+    const std::scoped_lock lock{mutex_};
+    by_gpu_.emplace(gpu, heads);
+  }
+
+  abi::TrackHead* take(const Gpu* gpu) {
+    const std::scoped_lock lock{mutex_};
+    const auto spare = by_gpu_.extract(gpu);
+    return spare ? spare.mapped() : nullptr;
+  }
+
+ private:
+  std::mutex mutex_;
+  std::multimap<const Gpu*, abi::TrackHead*> by_gpu_;
+};
 
 }  // namespace
 
@@ -48,10 +73,19 @@ std::optional<Gpu::ClockPoint> EventRing::clock_point() const {
 
 void EventRing::add_tracks() {
   const u32 last = gpu_ != nullptr ? gpu_->multiprocessors() * abi::kWarpsPerMultiprocessor : abi::kWarpPlaces - 1;
-  auto* slots =
-      allocate<abi::TrackSlot>((last + 1) * (abi::kTrackSlots * sizeof(abi::TrackSlot) + sizeof(abi::TrackHead)));
+  const std::vector<abi::TrackHead> heads(last + 1);
+  const std::size_t slots = heads.size() * abi::kTrackSlots;
+  abi::TrackHead* first = SpareTracks::of_this_process()->take(gpu_);
+  if (first == nullptr)
+    first = allocate<abi::TrackHead>(heads.size() * sizeof heads[0] + slots * sizeof(abi::TrackSlot));
+  write(first, heads.data(), heads.size() * sizeof heads[0]);
   const std::scoped_lock lock{mutex_};
-  tracks_ = {reinterpret_cast<abi::TrackHead*>(slots + std::size_t{last + 1} * abi::kTrackSlots), slots, last};
+  tracks_ = {first, reinterpret_cast<abi::TrackSlot*>(first + heads.size()), last};
+}
+
+void EventRing::pass_tracks_on() {
+  const std::scoped_lock lock{mutex_};
+  if (tracks_.heads != nullptr) SpareTracks::of_this_process()->add(gpu_, std::exchange(tracks_, {}).heads);
 }
 
 abi::Tracks EventRing::tracks() const {

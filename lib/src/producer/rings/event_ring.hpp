@@ -20,6 +20,8 @@ class EventRing final : public WriterSide {
 
   /// Until it has them, its handles do not trace.
   void add_tracks();
+  /// To a later ring, when this one closes.
+  void pass_tracks_on();
   [[nodiscard]] abi::Tracks tracks() const;
 
   /// As of the last look, each with its site's id.

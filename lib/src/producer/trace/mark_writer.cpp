@@ -25,12 +25,15 @@ const MarkWriter::Described& MarkWriter::describe(u32 site) {
 
 void MarkWriter::await_room() const {
   const abi::Progress& progress = target_.header().progress;
-  Clock::time_point last_sign = Clock::now();
+  const Clock::time_point began = Clock::now();
+  Clock::time_point last_sign = began;
   for (u64 signs = 0;; std::this_thread::sleep_for(100us)) {
     const u64 cursor = load_shared(&progress.cursor);
     const u32 used =
         (__atomic_load_n(&handle_.control->counters.next_tag, __ATOMIC_RELAXED) - abi::tag_of(cursor)) / abi::kTagUnit;
     if (used < abi::capacity_of(target_.description()) / 2) return;
+    // The program itself may be keeping it full. Then marks wait their turn, as its records do.
+    if (Clock::now() - began > 50ms && load_shared(&progress.patience) == abi::kPatient) return;
     if (const u64 now = cursor + load_shared(&progress.heartbeat); std::exchange(signs, now) != now)
       last_sign = Clock::now();
     if (Clock::now() - last_sign > 3s) throw std::runtime_error{"nobody reads the session's records"};

@@ -27,8 +27,12 @@ std::shared_ptr<ControlThread> Tracer::thread() {
 void Tracer::stop() {
   std::unique_lock lock{mutex_};
   has_stopped_ = true;
-  const auto ending = std::move(thread_);
+  auto ending = std::move(thread_);
   lock.unlock();  // Its round may be waiting for the link, whose thread takes this lock.
+  if (!std::exchange(ending, nullptr)) return;
+  survive("the next session gets tracks of its own", [this] {
+    for (const auto& ring : state_->session.rings()) ring->pass_tracks_on();
+  });
 }
 
 void Tracer::set_wanted_by_daemon(bool wanted) {
@@ -51,25 +55,29 @@ void Tracer::collect() {
   state_->must_collect = true;
   // A large collection outlasts the thread's patience, so it is waited for as long as it makes progress.
   Clock::time_point last_sign = Clock::now();
-  for (u64 signs = 0; !running->run_once() && Clock::now() - last_sign < 3s; std::this_thread::sleep_for(10ms)) {
+  for (u64 signs = 0; !running->run_once(); std::this_thread::sleep_for(10ms)) {
     if (const u64 now = state_->progress; std::exchange(signs, now) != now) last_sign = Clock::now();
+    if (Clock::now() - last_sign > 3s) return notice("the last marks could not be fetched, so the trace lacks them");
   }
 }
 
-/// Returns whether a ring has gained tracks.
+/// Returns whether a ring has gained tracks. One that can have none still has waits to send.
 bool Tracer::State::add_readers() {
-  const std::size_t before = readers.size();
-  const auto rings = session.rings();
-  try {
-    while (readers.size() < rings.size() && !has_failed_to_allocate) {
-      rings[readers.size()]->add_tracks();
-      readers.emplace_back(rings[readers.size()]);
+  bool has_gained = false;
+  for (std::size_t i = 0; const auto& ring : session.rings()) {
+    if (i == readers.size()) readers.emplace_back(ring);
+    TrackReader& reader = readers[i++];
+    if (ring->tracks().heads != nullptr || has_failed_to_allocate) continue;
+    try {
+      ring->add_tracks();
+      reader = TrackReader{ring};
+      has_gained = true;
+    } catch (const std::runtime_error& error) {
+      has_failed_to_allocate = true;
+      notice(error, ring->is_on_gpu() ? "the kernels' regions stay off" : "regions stay off");
     }
-  } catch (const std::runtime_error& error) {
-    has_failed_to_allocate = true;
-    notice(error, readers.empty() ? "regions stay off" : "the kernels' regions stay off");
   }
-  return readers.size() != before;
+  return has_gained;
 }
 
 void Tracer::State::send(TrackReader& reader, u32 least_slots, bool with_waits) {
@@ -85,24 +93,42 @@ void Tracer::State::send(TrackReader& reader, u32 least_slots, bool with_waits) 
   for (const auto& [site, mark] : reader.ring().open_waits()) writer.write(site, mark);
 }
 
-/// With regions off, so that launches do not overwrite the tracks as they are fetched. One that is running goes on.
+/// A busy job would overwrite its tracks as they are fetched, so its later launches have their regions off meanwhile.
 void Tracer::State::collect() {
-  is_on = false;
-  session.apply();
+  const auto is_busy = [](TrackReader& reader) { return reader.look(), reader.unread(abi::kTrackSlots / 2) != 0; };
+  if (std::ranges::count_if(readers, is_busy) != 0) {
+    is_on = false;
+    session.apply();
+  }
   const Clock::time_point patience_ends = Clock::now() + 100ms;
   for (TrackReader& reader : readers) {
-    while (reader.look() && Clock::now() < patience_ends) std::this_thread::sleep_for(2ms);
+    while (!is_on && reader.look() && Clock::now() < patience_ends) std::this_thread::sleep_for(2ms);
     send(reader, 1, true);
   }
 }
 
+/// Each track takes a copy of its own, so a backlog that is spread thinly over a GPU is fetched only once a second.
+void Tracer::State::fetch_in_passing(TrackReader& reader) {
+  constexpr u64 kFew = 2000;
+  constexpr u64 kMost = 250'000;  // More would keep a core of the job's busy. They wait for a lull.
+  constexpr u32 kFillingUp = abi::kTrackSlots / 4;
+  const bool takes_all = !reader.look() || reader.unread(1) <= (rounds % 4 == 0 ? kMost : kFew);
+  // A job that hangs may be killed before anyone collects. Its waits go out ever more rarely.
+  send(reader,
+       takes_all                            ? 1
+       : reader.unread(kFillingUp) <= kMost ? kFillingUp
+                                            : ~0U,
+       std::has_single_bit(reader.quiet_looks()));
+}
+
 void Tracer::State::run_round() {
-  constexpr u64 kMostInPassing = 250'000;  // More would keep a core of the job's busy. They wait for a lull.
+  ++rounds;
   const u64 request = daemons_request.exchange(0);
   const bool collects = must_collect.exchange(false) || request != 0;
   collected_for = request;
   const bool wanted = is_wanted();
   if (wanted && !std::exchange(was_wanted, true)) {
+    has_failed_to_allocate = false;
     for (TrackReader& reader : readers) is_always_on ? reader.rewind() : (reader.look(), reader.skip());
   }
   was_wanted = wanted;
@@ -111,12 +137,7 @@ void Tracer::State::run_round() {
   const bool on = wanted || is_always_on;
   if (is_on.exchange(on) != on || has_new_tracks) session.apply();
   if (!wanted || collects) return;
-  for (TrackReader& reader : readers) {
-    const u32 least_slots = reader.look() ? abi::kTrackSlots / 4 : 1;
-    // A job that hangs may be killed before anyone collects. Its waits go out ever more rarely.
-    send(reader, least_slots == 1 || reader.unread(least_slots) <= kMostInPassing ? least_slots : ~0U,
-         std::has_single_bit(reader.quiet_looks()));
-  }
+  for (TrackReader& reader : readers) fetch_in_passing(reader);
 }
 
 }  // namespace gpulog

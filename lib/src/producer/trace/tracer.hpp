@@ -1,8 +1,6 @@
 // Turns a session's regions on while anyone takes a trace of it, and sends their marks on their way.
 #pragma once
 
-#include <list>
-
 #include "producer/session/control_thread.hpp"
 #include "producer/trace/local_traces.hpp"
 #include "producer/trace/track_reader.hpp"
@@ -49,7 +47,8 @@ class Tracer {
     std::atomic<u64> progress{0};
 
     // The thread's own.
-    std::list<TrackReader> readers;
+    std::vector<TrackReader> readers;
+    u64 rounds = 0;
     std::atomic<u64> collected_for{0};
     bool was_wanted = false;
     bool has_failed_to_allocate = false;
@@ -59,6 +58,7 @@ class Tracer {
     bool add_readers();
     void send(TrackReader& reader, u32 least_slots, bool with_waits);
     void collect();
+    void fetch_in_passing(TrackReader& reader);
   };
 
   /// Null if it is not needed yet, or any more.

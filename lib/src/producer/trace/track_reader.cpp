@@ -21,11 +21,14 @@ abi::Mark mark_of(const abi::TrackSlot& slot, const abi::TrackSlot& times, const
 }  // namespace
 
 TrackReader::TrackReader(std::shared_ptr<EventRing> ring)
-    : ring_{std::move(ring)}, tracks_{ring_->tracks()}, heads_(tracks_.last + 1), cursors_(tracks_.last + 1) {}
+    : ring_{std::move(ring)},
+      tracks_{ring_->tracks()},
+      heads_(tracks_.heads != nullptr ? tracks_.last + 1 : 0),
+      cursors_(heads_.size()) {}
 
 bool TrackReader::look() {
   std::vector<abi::TrackHead> heads(heads_.size());
-  ring_->fetch_to(heads.data(), tracks_.heads, heads.size() * sizeof heads[0]);
+  if (!heads.empty()) ring_->fetch_to(heads.data(), tracks_.heads, heads.size() * sizeof heads[0]);
   const auto slots = &abi::TrackHead::slots;
   quiet_looks_ = std::ranges::equal(std::exchange(heads_, heads), heads, {}, slots, slots) ? quiet_looks_ + 1 : 0;
   return quiet_looks_ == 0;

@@ -13,7 +13,7 @@ class TrackReader {
   /// Is given a mark's site, by its id in the ring. It is kSiteWithoutRoom for a gap.
   using Visit = std::function<void(u32 site, const abi::Mark&)>;
 
-  /// The ring must have its tracks.
+  /// It reads the tracks that the ring has now, if any.
   explicit TrackReader(std::shared_ptr<EventRing> ring);
 
   /// Notes how far each track has come. Returns whether any has moved since the last look.

@@ -33,6 +33,8 @@ struct PieceHeader {
   u32 on_gpu;           ///< Whether kernels write the ring.
   u32 slices;
   u64 text_bytes;
+  u32 is_last = 0;     ///< Set in an empty piece with which the daemon ends a trace.
+  u32 unanswered = 0;  ///< With that, how many jobs have not given their last marks.
 };
 
 struct Piece {

@@ -154,6 +154,23 @@ std::string rows_of(Role& role, bool on_gpu) {
                                       : text + fmt::format("  and {} more regions\n", rows.size() - kShownRegions);
 }
 
+std::string open_waits_of(const Trace& trace, const std::vector<Track>& tracks) {
+  std::map<std::pair<std::string_view, std::string_view>, std::vector<u64>> by_job_and_name;
+  for (const Track& track : tracks) {
+    for (const Track::Entry& entry : track.entries) {
+      if (entry.slice->is(MarkKind::kOpenWait))
+        by_job_and_name[{trace.job(track.key.session).title, entry.name()}].push_back(entry.slice->mark.duration_ns);
+    }
+  }
+  std::string text;
+  for (const auto& [key, durations_ns] : by_job_and_name) {
+    text += fmt::format("gpulog: {} still had {} open wait{}, for up to {}: {}\n", key.first, durations_ns.size(),
+                        durations_ns.size() == 1 ? "" : "s",
+                        duration_text(static_cast<double>(std::ranges::max(durations_ns)) / 1e9), key.second);
+  }
+  return text;
+}
+
 }  // namespace
 
 std::string region_table(const Trace& trace, const std::vector<Track>& tracks) {
@@ -177,7 +194,7 @@ std::string region_table(const Trace& trace, const std::vector<Track>& tracks) {
     if (its_roles.size() > kShownRoles)
       table += fmt::format("  and {} more groups, with less time\n", its_roles.size() - kShownRoles);
   }
-  return table;
+  return table + open_waits_of(trace, tracks);
 }
 
 }  // namespace gpulog

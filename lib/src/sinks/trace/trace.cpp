@@ -62,6 +62,17 @@ void drop_earlier_part(std::vector<Track::Entry>& entries, const Track::Entry& l
   }
 }
 
+/// The library's list of open waits is older than the marks that it sends before it.
+bool has_ended(const Track::Entry& wait, const std::vector<Track::Entry>& entries) {
+  const u64 seen_ns = wait.slice->mark.start_ns;
+  for (auto earlier = entries.rbegin(); earlier != entries.rend() && earlier->slice->end_ns() > seen_ns; ++earlier) {
+    const Slice& slice = *earlier->slice;
+    if (slice.is(abi::MarkKind::kRegion) && slice.mark.start_ns <= seen_ns && earlier->name() == wait.name())
+      return true;
+  }
+  return false;
+}
+
 }  // namespace
 
 void TraceClock::add_point(u64 clock_ns, u64 offset_ns) {
@@ -109,6 +120,7 @@ std::size_t Trace::add(std::string_view bytes) {
 void Trace::keep(Piece piece) {
   const std::scoped_lock lock{mutex_};
   skipped_ += piece.header.skipped;
+  if (piece.header.is_last != 0) unanswered_ = piece.header.unanswered;
   if (piece.slices.empty()) return;
   Job& job = jobs_[piece.header.session];
   job.title = piece.texts[Piece::kJob];
@@ -133,6 +145,7 @@ std::vector<Track> Trace::tracks() const {
     for (const Slice& slice : piece.slices) {
       const Track::Key key = key_of(piece.header.session, slice);
       if (last == by_key.end() || last->first != key) last = by_key.try_emplace(key).first;
+      if (slice.is(abi::MarkKind::kOpenWait) && has_ended({&slice, &piece}, last->second)) continue;
       if (slice.kind == SliceKind::kMark) drop_earlier_part(last->second, {&slice, &piece});
       last->second.push_back({&slice, &piece});
     }

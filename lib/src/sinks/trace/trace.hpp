@@ -5,6 +5,7 @@
 #include <deque>
 #include <map>
 #include <mutex>
+#include <optional>
 
 #include "sinks/trace/piece.hpp"
 
@@ -70,6 +71,8 @@ class Trace {
 
   [[nodiscard]] u64 skipped() const { return skipped_; }  ///< Because the daemon could not pass them on in time.
   [[nodiscard]] u64 evicted() const { return evicted_; }
+  /// Empty until the last piece has come from a daemon.
+  [[nodiscard]] std::optional<u32> unanswered() const { return unanswered_; }
 
  private:
   void keep(Piece piece);
@@ -81,6 +84,7 @@ class Trace {
   u64 file_bytes_ = 0;
   u64 skipped_ = 0;
   u64 evicted_ = 0;
+  std::optional<u32> unanswered_;
 };
 
 }  // namespace gpulog

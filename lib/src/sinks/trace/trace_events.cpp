@@ -94,6 +94,8 @@ TraceEvents::TraceEvents(const Trace& trace, std::vector<Track> tracks) : trace_
   in_parallel(tracks.size(), [&](std::size_t i) {
     const Track track = std::move(tracks[i]);
     rows_[i] = {track.key, into_lanes(events_of(track))};
+    rows_[i].crowded_out = track.entries.size();
+    for (const std::vector<Event>& lane : rows_[i].lanes) rows_[i].crowded_out -= lane.size();
     for (const Track::Entry& entry : track.entries)
       rows_[i].overwritten += entry.slice->is(MarkKind::kGap) ? entry.slice->mark.value : 0;
   });
@@ -151,6 +153,7 @@ std::vector<std::vector<TraceEvents::Event>> TraceEvents::into_lanes(const std::
       while (!ends.empty() && ends.back() <= event.start_ns) ends.pop_back();
       if (ends.empty() || event.end_ns <= ends.back()) break;
     }
+    if (lane == kMostLanes) continue;
     if (lane == lanes.size()) {
       lanes.emplace_back().reserve(lane == 0 ? events.size() : 0);
       open_ends.emplace_back();
@@ -162,10 +165,10 @@ std::vector<std::vector<TraceEvents::Event>> TraceEvents::into_lanes(const std::
 }
 
 void TraceEvents::append_names(Buffer& out) const {
-  out.append(R"({"displayTimeUnit":"ns","otherData":{)");
+  out.append(kStart);
   if (!rows_.empty()) out.append(fmt::format(R"("start_unix_ns":"{}",)", start_ns_));
   out.append(fmt::format(R"("overwritten":{},"left_out":{}}},"traceEvents":[)", overwritten(),
-                         trace_->evicted() + trace_->skipped()));
+                         trace_->evicted() + trace_->skipped() + crowded_out()));
   u32 process = 0;
   const auto name = [&](const char* what, u32 thread, const std::string& text) {
     out.append(fmt::format(R"({0}{{"ph":"M","pid":{1},"tid":{2},"name":"{3}_name","args":{{"name":"{4}"}}}},)"
@@ -205,6 +208,12 @@ void TraceEvents::append(Buffer& out, std::size_t part) const {
 u64 TraceEvents::slices() const {
   u64 count = 0;
   for (const Part& part : parts_) count += part.events.size();
+  return count;
+}
+
+u64 TraceEvents::crowded_out() const {
+  u64 count = 0;
+  for (const Row& row : rows_) count += row.crowded_out;
   return count;
 }
 

@@ -12,6 +12,9 @@ namespace gpulog {
 /// of its slices overlap without nesting.
 class TraceEvents {
  public:
+  static constexpr std::string_view kStart = R"({"displayTimeUnit":"ns","otherData":{)";
+  static constexpr std::size_t kMostLanes = 256;
+
   TraceEvents(const Trace& trace, std::vector<Track> tracks);
 
   [[nodiscard]] std::size_t parts() const { return parts_.size() + 2; }
@@ -20,6 +23,7 @@ class TraceEvents {
 
   [[nodiscard]] u64 slices() const;
   [[nodiscard]] u64 overwritten() const;
+  [[nodiscard]] u64 crowded_out() const;  ///< Slices that would have needed more than kMostLanes.
 
  private:
   struct Event {
@@ -31,6 +35,7 @@ class TraceEvents {
     Track::Key key;
     std::vector<std::vector<Event>> lanes;
     u64 overwritten = 0;
+    u64 crowded_out = 0;
     u32 process = 0;
     u32 first_thread = 0;
   };

@@ -2,6 +2,8 @@
 
 #include <fcntl.h>
 #include <fmt/format.h>
+#include <unistd.h>
+#include <zlib.h>
 
 #include <condition_variable>
 #include <filesystem>
@@ -20,13 +22,26 @@ namespace {
 
 std::string writing(const std::string& path) { return fmt::format("write the trace to \"{}\"", path); }
 
+bool has_extension(const std::string& path, const char* extension) {
+  return strcasecmp(std::filesystem::path{path}.extension().c_str(), extension) == 0;
+}
+
+/// As when `--trace` is taken for a flag, and the program's name follows it.
+void refuse_to_replace_other_than_trace(const std::string& path) {
+  if (!std::filesystem::is_regular_file(path) || std::filesystem::is_empty(path)) return;
+  std::string start(TraceEvents::kStart.size(), 0);
+  const std::unique_ptr<gzFile_s, int (*)(gzFile)> file{gzopen(path.c_str(), "rbe"), gzclose};
+  if (gzread(file.get(), start.data(), static_cast<unsigned>(start.size())) < 0 || start != TraceEvents::kStart)
+    throw std::runtime_error{fmt::format("cannot {}: that would replace a file which is not a trace", writing(path))};
+}
+
 /// Takes numbered parts from several threads, and writes them in order.
 class PartWriter {
  public:
   PartWriter(const std::string& path, std::size_t parts)
       : action_{writing(path)},
         file_{above_stdio(open(path.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666), action_.c_str())},
-        is_packed_{strcasecmp(std::filesystem::path{path}.extension().c_str(), ".gz") == 0},
+        is_packed_{has_extension(path, ".gz")},
         parts_{parts} {}
 
   /// `make` gives the part's text. Whatever it throws, the later parts do not wait for this one.
@@ -71,8 +86,14 @@ class PartWriter {
 };
 
 std::string describe(const std::string& path, const Trace& trace, const TraceEvents& events) {
-  std::string text = fmt::format("gpulog: {} has {} slices; open it in Perfetto\n", escaped(path, Escaping::kTerminal),
-                                 events.slices());
+  const u64 slices = events.slices();
+  std::string text =
+      fmt::format("gpulog: {} has {} slice{}; {}\n", escaped(path, Escaping::kTerminal), slices, slices == 1 ? "" : "s",
+                  slices == 0 ? "no region, step, timer or message has ended in it" : "open it in Perfetto");
+  if (events.crowded_out() != 0) {
+    text += fmt::format("gpulog: {} slices were left out, because more than {} overlapped on their track\n",
+                        events.crowded_out(), TraceEvents::kMostLanes);
+  }
   if (events.overwritten() != 0) {
     text += fmt::format("gpulog: {} older marks were overwritten on their tracks, and show as gaps\n",
                         events.overwritten());
@@ -88,19 +109,23 @@ std::string describe(const std::string& path, const Trace& trace, const TraceEve
 
 TraceFile::TraceFile(const std::string& path)
     : path_{path.empty() ? "" : std::filesystem::absolute(path).lexically_normal()} {
-  if (access(path_.c_str(), W_OK) != 0 || std::filesystem::is_directory(path_))
-    above_stdio(open(path_.c_str(), O_WRONLY | O_CREAT | O_CLOEXEC, 0666), writing(path).c_str());
+  if (path == "-" || has_extension(path, ".zst"))
+    throw std::runtime_error{fmt::format("cannot {}: name a file, such as trace.json or trace.json.gz", writing(path))};
+  refuse_to_replace_other_than_trace(path_);
+  if (access(path_.c_str(), W_OK) == 0 && !std::filesystem::is_directory(path_)) return;
+  above_stdio(open(path_.c_str(), O_WRONLY | O_CREAT | O_CLOEXEC, 0666), writing(path).c_str());
+  unlink(std::filesystem::canonical(path_).c_str());
 }
 
 std::string TraceFile::write(const Trace& trace) const {
   std::vector<Track> tracks = trace.tracks();
   const std::string table = region_table(trace, tracks);
   const TraceEvents events{trace, std::move(tracks)};
+  refuse_to_replace_other_than_trace(path_);
   PartWriter writer{path_, events.parts()};
   in_parallel(events.parts(), [&](std::size_t part) {
-    thread_local Buffer text;
+    Buffer text;
     writer.write(part, [&] {
-      text.truncate(0);
       events.append(text, part);
       return text.view();
     });

@@ -7,7 +7,7 @@ namespace gpulog {
 
 class TraceFile {
  public:
-  /// Throws if it cannot be written. A file that is there stays as it is until `write`.
+  /// Throws if it cannot be written, or is another kind of file. An earlier trace stays as it is until `write`.
   explicit TraceFile(const std::string& path);
 
   /// Gzipped if the name ends in .gz. Returns text for people: the table of regions, and what the file has and lacks.

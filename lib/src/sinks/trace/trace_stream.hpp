@@ -29,9 +29,10 @@ class TraceStream {
 
  private:
   std::size_t receive(char* to, std::size_t bytes) const;
-  void take_all(Trace& trace) const;
+  void take_all() const;
 
   GuardedFd control_;
+  Trace* trace_;
   std::string reply_;
   std::string problem_;
   std::atomic<bool> is_finishing_{false};
