@@ -30,7 +30,7 @@ Relay::Relay(std::shared_ptr<Socket> socket, TailHub& hub, TailHub::Interest int
 Relay::~Relay() {
   hub_->unsubscribe(subscription_);
   boost::system::error_code ignored;
-  socket_->close(ignored);
+  std::ignore = socket_->close(ignored);
 }
 
 asio::awaitable<void> Relay::send(std::string_view text) {

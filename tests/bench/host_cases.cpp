@@ -150,7 +150,7 @@ BENCH_CASE(host_metrics, kNothing) {
 }
 
 BENCH_CASE(reader, kNothing) {
-  static constexpr u32 kRows = 3'900'000;
+  static constexpr u32 kRows = 3'500'000;
   const Daemon daemon;
   gpulog::Session session{"bench", {true, gpulog::OnFull::kPatient, 256 << 20}};
   const auto drain_backlog = [&] {

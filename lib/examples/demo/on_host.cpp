@@ -7,18 +7,20 @@
 namespace demo {
 namespace {
 
+template <class Phase>
+double for_half(const Plate& plate, Phase phase, int first) {
+  GPULOG_REGION("cells", first);
+  double sum = 0;
+  for (int cell = first; cell < first + kCells / 2; ++cell) sum += phase(plate, cell);
+  return sum;
+}
+
 /// Runs a phase for every cell, on two threads, and adds up its results.
 template <class Phase>
 double for_all_cells(const char* name, const Plate& plate, Phase phase) {
   const gpulog::Timer timer{name};
-  const auto half = [&](int first) {
-    GPULOG_REGION("cells", first);
-    double sum = 0;
-    for (int cell = first; cell < first + kCells / 2; ++cell) sum += phase(plate, cell);
-    return sum;
-  };
-  auto second = std::async(std::launch::async, half, kCells / 2);
-  const double sum = half(0);
+  auto second = std::async(std::launch::async, for_half<Phase>, plate, phase, kCells / 2);
+  const double sum = for_half(plate, phase, 0);
   GPULOG_REGION("reduce");
   return sum + second.get();
 }

@@ -50,6 +50,7 @@ GPULOG_INLINE void await_delivery(const abi::Handle& handle, u32 tag) {
     pause(1'000'000);
     ahead = static_cast<int>(tag - static_cast<u32>(load_from_host(&abi::header_of(handle.mailbox)->progress.cursor)) *
                                        abi::kTagUnit);
+    // NOLINTNEXTLINE(readability-implicit-bool-conversion): && would be a branch.
   } while ((--turns_left != 0) & ((tag == kDroppedTag) | (ahead > 0)));
 }
 

@@ -233,11 +233,12 @@
   } while (false)
 
 // Declares the site `own##Site` in the caller's scope, where other sites may follow, and so with names of its own.
-#define GPULOG_SCOPE_SITE_(own, kind, level, name, format, ...)                                                     \
-  constexpr const char *GPULOG_PASTE_(own, function) = __func__, *GPULOG_PASTE_(own, pretty) = __PRETTY_FUNCTION__; \
-  GPULOG_DECLARE_AS_(GPULOG_PASTE_(own, Declared), GPULOG_PASTE_(own, function), GPULOG_PASTE_(own, pretty), kind,  \
-                     ::gpulog::Level::level, kBraces, name, "", format);                                            \
-  using GPULOG_PASTE_(own, Site) =                                                                                  \
+#define GPULOG_SCOPE_SITE_(own, kind, level, name, format, ...)                                                    \
+  constexpr const char* GPULOG_PASTE_(own, function) = __func__;                                                   \
+  constexpr const char* GPULOG_PASTE_(own, pretty) = __PRETTY_FUNCTION__;                                          \
+  GPULOG_DECLARE_AS_(GPULOG_PASTE_(own, Declared), GPULOG_PASTE_(own, function), GPULOG_PASTE_(own, pretty), kind, \
+                     ::gpulog::Level::level, kBraces, name, "", format);                                           \
+  using GPULOG_PASTE_(own, Site) =                                                                                 \
       ::gpulog::detail::StaticSite<GPULOG_PASTE_(own, Declared), typename GPULOG_ARGUMENTS_(__VA_ARGS__)::Values>
 
 #define GPULOG_WAIT_(own, ...)                                                                      \

@@ -47,6 +47,7 @@ GPULOG_INLINE u64 describe(const abi::Handle& handle, const SiteRef& site, u32 e
     Quarter quarter = site.entry[at];
     quarter.low = join(static_cast<u32>(quarter.low) + cell, static_cast<u32>(quarter.low >> 32));
     cell = 0;
+    // NOLINTNEXTLINE(readability-implicit-bool-conversion): && would be a branch.
     store_if(is_first & has_room, reinterpret_cast<Quarter*>(handle.catalog) + (2 * id + at), quarter);
     at = opaque(at + 1);
   } while (at != 2U * site.units);

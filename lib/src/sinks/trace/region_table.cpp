@@ -138,6 +138,7 @@ std::string rows_of(Role& role, bool on_gpu) {
       fmt::format(kRow, "count", "total", "mean", "p99", "share",
                   fmt::format("region, in {} {}{}", count, on_gpu ? "warp" : "host thread", count == 1 ? "" : "s"));
   std::vector<std::pair<const std::string_view, Times>*> rows;
+  rows.reserve(role.regions.size());
   for (auto& region : role.regions) rows.push_back(&region);
   std::ranges::stable_sort(rows, std::greater{}, [](const auto* row) { return row->second.total_ns; });
   for (auto* row : std::span{rows}.first(std::min(rows.size(), kShownRegions))) {
