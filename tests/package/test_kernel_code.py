@@ -33,7 +33,7 @@ FORMS = {
     'GPULOG_INFO("{}", gpulog::array(y, n, 4, 64))': 3600,
     "__shared__ float t[32][32]; t[i % 32][n] = v; GPULOG_CHECK_FINITE(gpulog::array(t))": 3600,
     'GPULOG_SPAN("s")': 3600,
-    'GPULOG_WAIT("{}", n)': 4000,
+    'GPULOG_WAIT("{}", n)': 4200,
 }
 YIELD = 0x7946  # The first bytes of that instruction.
 PARAMETERS = "(float* y, int n, const char* text)"

@@ -354,6 +354,8 @@ GPULOG_INLINE u64 fetch_max(u64* word, u64 value) {
   }
   return seen;
 }
+GPULOG_INLINE void raise_to(u64* word, u64 value) { fetch_max(word, value); }
+GPULOG_INLINE u32 exchange(u32* word, u32 value) { return __atomic_exchange_n(word, value, __ATOMIC_ACQ_REL); }
 GPULOG_INLINE u32 replace_if(bool wanted, u8* byte, u32 value) {
   return wanted ? __atomic_exchange_n(byte, static_cast<u8>(value), __ATOMIC_ACQ_REL) : 0;
 }
@@ -394,6 +396,11 @@ GPULOG_INLINE void meet(u32 /*lanes*/) {}
 GPULOG_INLINE u32 ballot(u32 /*lanes*/, bool vote) { return vote ? 1 : 0; }
 GPULOG_INLINE u32 lanes_with_same(u32 lanes, u32 /*value*/) { return lanes; }
 GPULOG_INLINE u32 count_of(u32 lanes) { return static_cast<u32>(__builtin_popcount(lanes)); }
+GPULOG_INLINE u32 first_of(u32 /*lanes*/) { return 0; }
+template <class T>
+GPULOG_INLINE T from_lane(u32 /*lanes*/, T value, u32 /*source*/) {
+  return value;
+}
 GPULOG_INLINE u32 from_first(u32 /*lanes*/, u32 value) { return value; }
 GPULOG_INLINE u32 sum_over(u32 /*lanes*/, u32 value) { return value; }
 GPULOG_INLINE u32 largest_over(u32 /*lanes*/, u32 value) { return value; }
