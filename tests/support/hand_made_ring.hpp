@@ -39,7 +39,8 @@ class HandMadeRing {
         memory{create_memfd(layout.bytes)},
         writers_{create_memfd(sizeof(abi::EventControl))} {
     header().description = description;
-    control().counters = abi::first_counters(description, at<u64>(layout.totals));
+    if (description.kind == abi::kEventSource)
+      control().counters = abi::first_counters(description, at<u64>(layout.totals));
     handle = abi::handle_for(&control(), at<char>(0), description, 2);
     view().grant_room();
   }
