@@ -11,7 +11,7 @@ from support.commands import nvcc, run
 from support.processes import ROOT
 
 KB_3 = 3 * 1024
-# Each form, and the most bytes of code that it may add.
+# Each form, and the most bytes of code that it may add. With -rdc it takes a little more to find its constants.
 FORMS = {
     'GPULOG_COUNT("n", v > 0)': 2000,
     'GPULOG_REGION("r", n)': KB_3,
@@ -33,7 +33,7 @@ FORMS = {
     'GPULOG_INFO("{}", gpulog::array(y, n, 4, 64))': 3600,
     "__shared__ float t[32][32]; t[i % 32][n] = v; GPULOG_CHECK_FINITE(gpulog::array(t))": 3600,
     'GPULOG_SPAN("s")': 3600,
-    'GPULOG_WAIT("{}", n)': 4200,
+    'GPULOG_WAIT("{}", n)': 4000,
 }
 YIELD = 0x7946  # The first bytes of that instruction.
 PARAMETERS = "(float* y, int n, const char* text)"
@@ -83,7 +83,7 @@ def test_a_small_kernel_gets_no_stack_no_call_few_registers_and_little_code(tmp_
     for number, stack, registers in used:
         form, most = [*FORMS.items(), ("", 0)][int(number)]
         added = sizes[f"k{number}"] - sizes[f"k{len(FORMS)}"]
-        assert int(stack) == 0 and added <= most, (form, stack, added)
+        assert int(stack) == 0 and added <= most + (256 if options else 0), (form, stack, added)
         assert int(registers) <= 32, form
     assert notices(printed) == []
 
