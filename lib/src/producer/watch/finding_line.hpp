@@ -30,7 +30,8 @@ class LineBuilder {
     append(prefix);
     append(text + length - smaller(length, most));
     add_value(static_cast<u16>(end_ - began));
-    while (end_ % abi::kQuarterBytes != 0) bytes_[end_++] = 0;
+    for (const u32 end = began + abi::quarters_of_run(end_ - began) * abi::kQuarterBytes; end_ != end;)
+      bytes_[end_++] = 0;
   }
 
   GPULOG_INLINE void write(const abi::Handle& handle, const SiteRef& site) const {
