@@ -84,7 +84,7 @@ add_library(gpulog SHARED
   src/producer/rings/step_plan.cpp
   src/producer/rings/step_ring.cpp
   src/producer/rings/thread_places.cpp
-  src/producer/rings/writer_side.cpp
+  src/producer/rings/wait_tables.cpp src/producer/rings/writer_side.cpp
   src/producer/session/control_thread.cpp
   src/producer/session/dismissal.cpp
   src/producer/session/fork.cpp

@@ -1,10 +1,28 @@
 #include "logs/log_files.hpp"
 
+#include <spdlog/spdlog.h>
+
+#include <sstream>
 #include <thread>
 
 #include "logs/log_file.hpp"
 
 namespace gpulog {
+namespace {
+
+/// The events that a log was still owed say what it lacks, so the daemon's own output gets them.
+void tell_of_kept_events(const std::string& path, Output& output) {
+  constexpr u64 kMostLines = 1000;
+  std::istringstream kept{output.take_kept()};
+  u64 count = 0;
+  for (std::string line; std::getline(kept, line);) {
+    if (line.find(R"(,"event":")") != std::string::npos && ++count <= kMostLines)
+      spdlog::error("{} never got this line: {}", path, line);
+  }
+  if (count > kMostLines) spdlog::error("{} never got {} more such lines", path, count - kMostLines);
+}
+
+}  // namespace
 
 std::shared_ptr<Output> LogFiles::at(const std::string& path, u64 budget_bytes, const std::optional<Peer>& owner) {
   const std::scoped_lock lock{mutex_};
@@ -43,7 +61,10 @@ void LogFiles::finish(Clock::time_point deadline) {
   std::unique_lock lock{mutex_};
   const std::map<std::string, Log> logs = logs_;
   lock.unlock();
-  for (const auto& [path, log] : logs) log.output->finish(deadline);
+  for (const auto& [path, log] : logs) {
+    log.output->finish(deadline);
+    tell_of_kept_events(path, *log.output);
+  }
   for (const auto& [path, log] : logs) {
     while (log.set && log.set->is_compressing() && Clock::now() < deadline)
       std::this_thread::sleep_for(std::chrono::milliseconds{2});

@@ -85,9 +85,10 @@ def test_capturing_a_watch_again_and_again_leaks_nothing(gpu):
     assert len(daemon.records()) == 400
 
 
-def test_sites_work_across_files_separable_builds_and_late_libraries(gpu):
+@pytest.mark.parametrize("plugin", ["plugin", "separable-plugin"])
+def test_sites_work_across_files_separable_builds_and_late_libraries(gpu, plugin):
     daemon = gpu.daemon()
-    gpu.producer("modules", plugin=BUILD / "lib/libtest-plugin.so").wait()
+    assert "logged nothing" not in gpu.producer("modules", plugin=BUILD / f"lib/libtest-{plugin}.so").wait().err
     messages = [line["message"] for line in daemon.account(5)[0]]
     assert messages == ["said 0", "caller 1", "callee 2", "plugin 0", "plugin 1"]
 

@@ -99,19 +99,16 @@ def test_the_end_of_a_job_that_closed_its_descriptors_is_still_told(host, ending
     assert len(daemon.lines(level="error", event=f"producer_{outcome}")) == 1
 
 
-@pytest.mark.parametrize("has_daemon", [True, False])
-@pytest.mark.parametrize("lasting", ["once", "on"])
-@pytest.mark.parametrize("kind", ["call", "allocation"])
-def test_the_job_ends_well_whichever_call_or_allocation_fails(host, kind, lasting, has_daemon):
+def check_each_failure(rig, kind, lasting, has_daemon, every=1):
     if sanitizer():
         pytest.skip("a sanitizer replaces the same functions")
-    daemon = host.daemon()
+    daemon = rig.daemon()
     if not has_daemon:
         daemon.stop()  # So that the library keeps a file as well.
-    environment = clean_environment(GPULOG_SOCKET=host.socket, TMPDIR=host.path)
+    environment = clean_environment(GPULOG_SOCKET=rig.socket, TMPDIR=rig.path)
 
     def run(number):
-        command = [BIN / "test-unlucky", kind, str(number), lasting]
+        command = [BIN / "test-unlucky", kind, str(number), lasting, "gpu" if rig.gpu else "host"]
         with subprocess.Popen(
             command, env=environment, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True
         ) as job:
@@ -120,20 +117,35 @@ def test_the_job_ends_well_whichever_call_or_allocation_fails(host, kind, lastin
             finally:
                 job.kill()
 
-    count = int(run(0)[1])
-    assert count > 20
+    numbers = range(1, int(run(0)[1]) + 1, every)
+    assert len(numbers) > 20
     with ThreadPoolExecutor(16) as pool:
-        results = dict(enumerate(pool.map(run, range(1, count + 1)), 1))
+        results = dict(zip(numbers, pool.map(run, numbers)))
     assert {number: (job.returncode, err) for number, (job, _, err) in results.items() if job.returncode != 0} == {}
     if kind == "call" and lasting == "on":
         return  # Nothing can be written either.
 
     if has_daemon:
         daemon.settle()
-    kept = {line.get("message") for line in daemon.records() + host.rescued()}
+    kept = {line.get("message") for line in daemon.records() + rig.rescued()}
     silent = [
         number
         for number, (job, _, err) in results.items()
         if f"job {job.pid} was here" not in kept and not TOLD.search(err)
     ]
     assert {number: results[number][2] for number in silent} == {}
+
+
+@pytest.mark.parametrize("has_daemon", [True, False])
+@pytest.mark.parametrize("lasting", ["once", "on"])
+@pytest.mark.parametrize("kind", ["call", "allocation"])
+def test_the_job_ends_well_whichever_call_or_allocation_fails(host, kind, lasting, has_daemon):
+    check_each_failure(host, kind, lasting, has_daemon)
+
+
+@pytest.mark.parametrize(
+    ("kind", "lasting", "every"), [("driver", "once", 1), ("driver", "on", 5), ("allocation", "once", 13)]
+)
+def test_so_does_a_job_with_a_gpu(gpu, kind, lasting, every):
+    """Each job makes a context, which takes the driver a third of a second, so some are samples."""
+    check_each_failure(gpu, kind, lasting, True, every)

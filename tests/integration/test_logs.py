@@ -72,6 +72,15 @@ def test_on_a_full_disk_jobs_and_metrics_go_on_and_unwritten_lines_are_counted(h
     assert daemon.err.count("counting its lines as lost") == daemon.err.count("log.jsonl again") == 1
 
 
+def test_a_daemon_that_ends_before_its_log_works_again_says_what_that_lacks(host):
+    daemon = host.daemon(log=False, stdout=subprocess.PIPE)
+    daemon.popen.stdout.close()
+    host.producer("steps", n=5000).wait()
+    daemon.settle()
+    owed = map(json.loads, re.findall(r"never got this line: (.*)", daemon.stop().err))
+    assert counted_in(list(owed), **UNWRITTEN) == 5000
+
+
 def test_a_removed_log_directory_is_made_again(host):
     daemon = host.daemon('[logs]\nfile = "logs/{user}.jsonl"', log=False)
     producer = host.producer("steps", pause="half").paused()

@@ -49,8 +49,20 @@ def test_a_wait_that_stays_open_is_named_while_it_hangs_and_so_is_the_recovery(e
 def test_no_wait_hides_another(either):
     daemon = either.daemon(QUICK)
     either.producer("wait", nested=True, pause="waiting").paused()
-    (stall,) = eventually(lambda: [line for line in daemon.lines(event="stalled") if "waits" in line["fields"]])
-    assert sorted(map(int, re.findall(r"\((\d+)\)", stall["message"]))) == list(range(1, 13))
+
+    def depths():
+        return sorted(
+            int(n) for line in daemon.lines(event="stalled") for n in re.findall(r"\((\d+)\)", line["message"])
+        )
+
+    eventually(lambda: sorted(set(depths())) == list(range(1, 41)))
+
+
+def test_each_wait_of_a_host_threads_recursion_counts(host):
+    daemon = host.daemon(QUICK)
+    host.producer("recursion", pause="waiting").paused()
+    eventually(lambda: daemon.scrape().total("gpulog_stalled_warps") == 500)
+    assert "ended" not in daemon.lines(event="stalled")[-1]["message"]
 
 
 def test_a_wait_that_ends_before_one_within_it_stays_ended(host):

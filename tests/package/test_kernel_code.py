@@ -10,31 +10,30 @@ import pytest
 from support.commands import nvcc, run
 from support.processes import ROOT
 
-KB_3 = 3 * 1024
-# Each form, and the most bytes of code that it may add. With -rdc it takes a little more to find its constants.
-FORMS = {
-    'GPULOG_COUNT("n", v > 0)': 2000,
-    'GPULOG_REGION("r", n)': KB_3,
-    'GPULOG_OBSERVE("v", v)': KB_3,
-    'GPULOG_INFO("{} {} {} {}", i, v, n, 2 * v)': KB_3,
-    'if (v < 0) GPULOG_WARN("{} {}", i, v)': KB_3,
-    'GPULOG_GRID(info, "{}", n)': KB_3,
-    'GPULOG_STREAM(info) << "row " << i << " has " << v': KB_3,
-    'GPULOG_INFO("{} {}", v, "a literal with forty-two bytes of its text")': KB_3,
-    'GPULOG_CHECK(v > 0, "{} {}", i, v)': KB_3,
-    "GPULOG_CHECK_FINITE(v)": KB_3,
-    'GPULOG_FIRST_N(info, n, "{}", v)': KB_3,
-    'GPULOG_EVERY_N(info, 100, "{}", v)': KB_3,
-    'GPULOG_ASSERT(v > 0, "{}", v)': KB_3,
-    'GPULOG_EVERY_N(info, n, "{}", v)': 3600,
-    'GPULOG_CHECK_FINITE(gpulog::array(y, n), "{}", i)': 3600,
-    'GPULOG_INFO("{}", text)': 3600,
-    'GPULOG_INFO("{}", gpulog::array(y, n))': 3600,
-    'GPULOG_INFO("{}", gpulog::array(y, n, 4, 64))': 3600,
-    "__shared__ float t[32][32]; t[i % 32][n] = v; GPULOG_CHECK_FINITE(gpulog::array(t))": 3600,
-    'GPULOG_SPAN("s")': 3600,
-    'GPULOG_WAIT("{}", n)': 4000,
-}
+MOST_BYTES = 3 * 1024
+FORMS = [
+    'GPULOG_COUNT("n", v > 0)',
+    'GPULOG_REGION("r", n)',
+    'GPULOG_OBSERVE("v", v)',
+    'GPULOG_INFO("{} {} {} {}", i, v, n, 2 * v)',
+    'if (v < 0) GPULOG_WARN("{} {}", i, v)',
+    'GPULOG_GRID(info, "{}", n)',
+    'GPULOG_STREAM(info) << "row " << i << " has " << v',
+    'GPULOG_INFO("{} {}", v, "a literal with forty-two bytes of its text")',
+    'GPULOG_CHECK(v > 0, "{} {}", i, v)',
+    "GPULOG_CHECK_FINITE(v)",
+    'GPULOG_FIRST_N(info, n, "{}", v)',
+    'GPULOG_EVERY_N(info, 100, "{}", v)',
+    'GPULOG_ASSERT(v > 0, "{}", v)',
+    'GPULOG_EVERY_N(info, n, "{}", v)',
+    'GPULOG_CHECK_FINITE(gpulog::array(y, n), "{}", i)',
+    'GPULOG_INFO("{}", text)',
+    'GPULOG_INFO("{}", gpulog::array(y, n))',
+    'GPULOG_INFO("{}", gpulog::array(y, n, 4, 64))',
+    "GPULOG_CHECK_FINITE(gpulog::array(*reinterpret_cast<const float(*)[32][32]>(y)))",
+    'GPULOG_SPAN("s")',
+    'GPULOG_WAIT("{}", n)',
+]
 YIELD = 0x7946  # The first bytes of that instruction.
 PARAMETERS = "(float* y, int n, const char* text)"
 BODY = "unsigned i = blockIdx.x * 256 + threadIdx.x; float v = 2 * y[i]; SITE; y[i] = v;"
@@ -81,9 +80,9 @@ def test_a_small_kernel_gets_no_stack_no_call_few_registers_and_little_code(tmp_
     sizes = code_bytes(tmp_path / "t.cubin")
     assert len(used) == len(sizes) == len(FORMS) + 1
     for number, stack, registers in used:
-        form, most = [*FORMS.items(), ("", 0)][int(number)]
+        form = [*FORMS, ""][int(number)]
         added = sizes[f"k{number}"] - sizes[f"k{len(FORMS)}"]
-        assert int(stack) == 0 and added <= most + (256 if options else 0), (form, stack, added)
+        assert int(stack) == 0 and added <= MOST_BYTES, (form, stack, added)
         assert int(registers) <= 32, form
     assert notices(printed) == []
 
@@ -109,7 +108,7 @@ def test_no_form_yields(tmp_path):
     compile_cuda(tmp_path, 'extern "C" __global__ void polls(int* x) { while (atomicAdd(x + threadIdx.x, 1) < 9) {} }')
     assert yielding() == ["polls"]
     compile_forms(tmp_path)
-    assert [list(FORMS)[int(name[1:])] for name in yielding() if "ASSERT" not in list(FORMS)[int(name[1:])]] == []
+    assert [FORMS[int(name[1:])] for name in yielding() if "ASSERT" not in FORMS[int(name[1:])]] == []
 
 
 def test_every_form_compiles_in_a_warp_group_with_24_registers(tmp_path):

@@ -120,8 +120,6 @@ SCENARIO(modules) {
   for (int round = 0; round < 2; ++round) {
     void* library = dlopen(options.text("plugin").c_str(), RTLD_NOW);
     require(library != nullptr, "the plugin does not load");
-    if (round == 0) std::this_thread::sleep_for(std::chrono::milliseconds{500});
-    if (round == 1) const gpulog::Session joined{"modules"};
     reinterpret_cast<void (*)(int)>(dlsym(library, "log_from_plugin"))(round);
     must(cudaDeviceSynchronize());
     dlclose(library);

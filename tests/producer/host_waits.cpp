@@ -33,7 +33,21 @@ void stall_twice(const Options& options) {
   options.pause("third");
 }
 
+void recurse(const Options& options, int depth) {  // NOLINT(misc-no-recursion)
+  GPULOG_WAIT("depth {}", depth);
+  if (depth != 1) return recurse(options, depth - 1);
+  {
+    GPULOG_WAIT("ended");
+  }
+  options.pause("waiting");
+}
+
 }  // namespace
+
+SCENARIO(recursion) {
+  const gpulog::Session session{"recursion", options.session()};
+  recurse(options, 500);
+}
 
 /// The first fiber to enter a wait is the first to leave it. Then the thread stalls in another.
 SCENARIO(fibers) {

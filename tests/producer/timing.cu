@@ -53,9 +53,11 @@ GPULOG_HD void nest(const volatile u32* flag) {
   }
 }
 
+constexpr int kNested = gpulog::abi::kOwnWaitTables + 8;
+
 struct Nested {
   const volatile u32* flag;
-  GPULOG_HD void operator()(u32 /*id*/) const { nest<12>(flag); }
+  GPULOG_HD void operator()(u32 /*id*/) const { nest<kNested>(flag); }
 };
 
 template <int kSites>
@@ -66,13 +68,13 @@ GPULOG_HD void pass_waits() {
   if constexpr (kSites > 1) pass_waits<kSites - 1>();
 }
 
-/// After more sites than there are tables, all lanes but the second leave the last.
+/// After more sites than have tables of their own, all lanes but the second leave the last.
 struct Straggler {
   const volatile u32* flag;
   GPULOG_HD void operator()(u32 id) const {
-    pass_waits<gpulog::abi::kWaitTables + 8>();
+    pass_waits<gpulog::abi::kOwnWaitTables + 8>();
     GPULOG_WAIT("{} {} {} {}", u64{1} << 40, 2.5, u64{3}, -4.25);
-    if (!gpulog::detail::kOnGpu) pass_waits<gpulog::abi::kWaitTables + 8>();  // One of these shares its table.
+    if (id != 1) pass_waits<2>();
     if (id == 1) await(flag);
   }
 };

@@ -26,7 +26,7 @@ TEST(CudaDriver, EveryFunctionHasTheToolkitsParameters) {
 }
 
 TEST(CudaDriver, ConstantsAndStructsAreTheToolkits) {
-  const std::array<std::pair<int, int>, 19> pairs{{
+  const std::array<std::pair<int, int>, 22> pairs{{
       {kNotReady, CUDA_ERROR_NOT_READY},
       {kCaptureImplicit, CUDA_ERROR_STREAM_CAPTURE_IMPLICIT},
       {kCaptureActive, CU_STREAM_CAPTURE_STATUS_ACTIVE},
@@ -45,6 +45,9 @@ TEST(CudaDriver, ConstantsAndStructsAreTheToolkits) {
       {kLocationHostNuma, CU_MEM_LOCATION_TYPE_HOST_NUMA},
       {kAccessReadWrite, CU_MEM_ACCESS_FLAGS_PROT_READWRITE},
       {sizeof(AllocationProperties), sizeof(CUmemAllocationProp)},
+      {kMemoryUnified, CU_MEMORYTYPE_UNIFIED},
+      {sizeof(RowCopy), sizeof(CUDA_MEMCPY2D)},
+      {offsetof(RowCopy, to.address), offsetof(CUDA_MEMCPY2D, dstDevice)},
       {sizeof(Access), sizeof(CUmemAccessDesc)},
   }};
   for (const auto& [ours, theirs] : pairs) EXPECT_EQ(ours, theirs);

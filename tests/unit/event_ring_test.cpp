@@ -40,6 +40,15 @@ TEST(EventRing, ARecordCountsOnlyOnceEveryQuarterHasArrived) {
   }
 }
 
+TEST(EventRing, ARecordWaitsForItsSitesEntry) {
+  HandMadeRing ring;
+  ring.write(kBraces, "{}", 7);
+  const u64 word = std::exchange(*ring.at<u64>(ring.layout.catalog + 16), 0);
+  EXPECT_THAT(ring.read(), IsEmpty());
+  *ring.at<u64>(ring.layout.catalog + 16) = word;
+  EXPECT_THAT(ring.read(), ElementsAre("7"));
+}
+
 /// Turns the ring's one record, of an int, into a warp's group in which lane `i` has the value `10 * i`.
 void widen_to(const HandMadeRing& ring, u32 lanes) {
   auto& head = *ring.at<abi::GroupHead>(ring.layout.slots);

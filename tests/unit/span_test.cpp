@@ -173,6 +173,15 @@ TEST_F(Spans, ALaunchThatMayHaveLostAPieceIsNotTimed) {
   EXPECT_THAT(durations(), ElementsAre(50));
 }
 
+TEST_F(Spans, BlocksThatBeganAfterAGapAreNotTakenForTheirWholeLaunch) {
+  piece(1, 0, 100, 200);
+  durations(0s), ring.attach();
+  piece(1, 700, 5000, 5100);
+  piece(2, 0, 6000, 6010);
+  piece(3, 700, 2'000'000'000, 2'000'000'020);
+  EXPECT_THAT(durations(), ElementsAre(10, 20));
+}
+
 TEST_F(Spans, LaunchesThatMetInASlotAreCountedAndNotTimed) {
   piece(1, 0, 100, 200);
   marked(1, 1, abi::entry_mark(kEpoch + 100, 1), 300, 0, 32);

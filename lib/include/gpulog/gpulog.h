@@ -248,8 +248,9 @@ GPULOG_API int gpulog_collect(gpulog_session* session, void (*visit)(const gpulo
 
 /* Used by the C++ headers */
 
-/* Gives the device address of a source file's handle in the current context, or null. */
-typedef void* (*gpulog_locator)(void);
+/* Gives the device address of a source file's handle in the current context, or null. With `only_start` it starts
+   the file's CUDA runtime, and does no more. */
+typedef void* (*gpulog_locator)(int only_start);
 GPULOG_API void gpulog_module_add(gpulog_locator locate, uint32_t control_version);
 GPULOG_API void gpulog_module_remove(gpulog_locator locate);
 

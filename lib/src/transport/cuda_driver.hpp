@@ -39,6 +39,7 @@ inline constexpr int kHandlePosixFd = 1;
 inline constexpr int kLocationDevice = 1;
 inline constexpr int kLocationHostNuma = 3;
 inline constexpr int kAccessReadWrite = 3;
+inline constexpr int kMemoryUnified = 4;
 
 struct Location {
   int type;
@@ -53,6 +54,23 @@ struct AllocationProperties {
 struct Access {
   Location location;
   int flags;
+};
+
+/// CUDA_MEMCPY2D.
+struct RowCopy {
+  struct Side {
+    std::size_t x = 0;
+    std::size_t y = 0;
+    int memory_type = kMemoryUnified;
+    const void* host = nullptr;
+    Pointer address = 0;
+    void* array = nullptr;
+    std::size_t pitch = 0;
+  };
+  Side from;
+  Side to;
+  std::size_t row_bytes;
+  std::size_t rows;
 };
 
 // Member, exported symbol, parameters.
@@ -78,6 +96,7 @@ struct Access {
   X(query_stream, cuStreamQuery, Stream)                                                                            \
   X(allocate, cuMemAlloc_v2, Pointer*, std::size_t)                                                                 \
   X(copy, cuMemcpyAsync, Pointer, Pointer, std::size_t, Stream)                                                     \
+  X(copy_rows, cuMemcpy2DAsync_v2, const RowCopy*, Stream)                                                          \
   X(pin, cuMemHostRegister_v2, void*, std::size_t, unsigned)                                                        \
   X(device_pointer, cuMemHostGetDevicePointer_v2, Pointer*, void*, unsigned)                                        \
   X(unpin, cuMemHostUnregister, void*)                                                                              \

@@ -11,7 +11,7 @@
 namespace gpulog::abi {
 
 /// Programs are compiled against these structs. The library refuses code that was built for another version.
-inline constexpr u32 kControlVersion = 5;
+inline constexpr u32 kControlVersion = 6;
 
 struct StepControl {
   u64 counter;  ///< The current step. A program's own tick increments the low half.
@@ -38,8 +38,9 @@ GPULOG_HD constexpr u32 striped_index(u32 cell, u32 stripe) {
   return (cell / kCellsPerLine * kStripes + stripe) * kCellsPerLine + cell % kCellsPerLine;
 }
 
-/// Wait sites take turns at kWaitTables, in the order in which they are first reached. A warp only ever stores to one,
-/// since reductions in the main loop of a matrix product cost it 8%.
+/// The first kOwnWaitTables wait sites that kernels reach have a table each. A warp only ever stores to those, since a
+/// load or a reduction in the main loop of a matrix product costs it 8%. Any other wait takes the first of the
+/// kSpareWaitTables in which its place is free. Those come first, and are used from the last down.
 struct WaitTable {
   struct alignas(64) Place {
     u8 lanes[32];  ///< Zero outside the wait, and inside it some bits of the clock, so that a new wait looks new.
@@ -47,7 +48,7 @@ struct WaitTable {
     u32 block_x;
     u32 block_yz;
     u16 site;
-    u16 entry;  ///< More such bits.
+    u16 entry;  ///< More such bits. Zero if the place has never been used.
     u32 values[5];
   };
   struct alignas(16) FurtherValues {
@@ -57,7 +58,11 @@ struct WaitTable {
   Place places[kWarpPlaces];
   FurtherValues further[kWarpPlaces];
 };
-inline constexpr u32 kWaitTables = 32;
+inline constexpr u32 kSpareWaitTables = 32;
+inline constexpr u32 kOwnWaitTables = 32;
+
+/// A site that has no table of its own has cell zero.
+GPULOG_HD constexpr u32 first_wait_table(u32 cell) { return kSpareWaitTables - 1 + cell; }
 
 struct alignas(32) SpanStripe {
   u64 first_entry;  ///< With the next, as in SpanPiece.
@@ -85,7 +90,7 @@ GPULOG_HD constexpr Pool pool_of(SiteKind kind) {
 }
 GPULOG_HD constexpr u32 share_of(SiteKind kind) { return pool_of(kind) == kCellPool ? cells_of(kind) : 1; }
 GPULOG_HD constexpr u32 size_of(Pool pool) {
-  return pool == kWaitPool ? kSiteWithoutRoom : pool == kSpanPool ? kSpanTables : kEventCells;
+  return pool == kWaitPool ? 1 + kOwnWaitTables : pool == kSpanPool ? kSpanTables : kEventCells;
 }
 
 /// Of one Share of the ring, in the unit of tags. See device/room.hpp.
@@ -111,7 +116,7 @@ struct EventControl {
   SpanTable spans[kSpanTables];  ///< It starts within 8 MiB, which an instruction can add to an address.
   SiteState run_time_sites[kRunTimeSites];
   TimerSlot timers[kTimerSlots];
-  WaitTable waits[kWaitTables];  ///< Last.
+  WaitTable waits[kSpareWaitTables + kOwnWaitTables];  ///< Last.
 };
 
 /// What a site needs to find the ring. Each nvcc source file has one in constant memory; all zero means off.

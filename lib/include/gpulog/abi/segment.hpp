@@ -7,7 +7,7 @@
 namespace gpulog::abi {
 
 inline constexpr u64 kSegmentMagic = 0x00676f6c75706700;  // "\0gpulog\0"
-inline constexpr u32 kSegmentVersion = 5;
+inline constexpr u32 kSegmentVersion = 6;
 inline constexpr u32 kSlotBytes = 64;
 inline constexpr u32 kSlotWords = kSlotBytes / 4;
 inline constexpr u32 kMaxSlots = 1U << 24;
@@ -133,13 +133,13 @@ struct alignas(16) Grant {
 struct alignas(128) Grants {
   Grant shares[kShares];
 };
-inline constexpr u32 kGrantCopies = 64;
+inline constexpr u32 kGrantCopies = kPageBytes / sizeof(Grants);
 inline constexpr u32 kWaitMarkShift = 20;
 
 /// For writers that have no room. It follows the header's page.
 struct Mailbox {
-  /// One that waits sets the word for the present millisecond or so. The library counts and clears them.
-  u32 marks[1U << (32 - kWaitMarkShift)];
+  /// One that waits sets the byte for the present millisecond or so. The library counts and clears them.
+  u8 marks[1U << (32 - kWaitMarkShift)];
   Grants grants[kGrantCopies];  ///< Of an event ring. A step ring has one Grant, at the start of Progress.
 };
 

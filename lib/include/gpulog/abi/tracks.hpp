@@ -8,11 +8,12 @@
 
 namespace gpulog::abi {
 
-/// Each has a line of the cache to itself. A load from a line that other warps store to takes three times as long.
-struct alignas(128) TrackHead {
-  u32 slots;      ///< How many have been written.
+struct alignas(16) TrackHead {
+  u32 slots;      ///< How many have been written, modulo kSlotCycle.
   u32 signature;  ///< A hash of the last context, and of which kSlotsPerContext it stood in.
-  u64 marks;      ///< How many of the slots were marks.
+  u64 bias;       ///< With `slots`, how many marks have. So a mark need not count itself.
+
+  [[nodiscard]] GPULOG_HD constexpr u64 marks() const { return bias + slots; }
 };
 
 /// A region's mark, or half of a context. The context is written before a mark for which the last does not hold.
@@ -25,6 +26,16 @@ struct alignas(16) TrackSlot {
 };
 
 inline constexpr u32 kTrackSlots = 2048;
+inline constexpr u32 kSlotCycle = 1U << 31;
+inline constexpr u32 kTrackSites = 256;
+
+/// All that a mark needs lies at a fixed distance from one pointer, since beside wgmma each load of a constant costs a
+/// matrix product 7%. No other warp stores to these lines of the cache, which would make a load three times as slow.
+struct alignas(128) Track {
+  TrackHead head;
+  u64 sites[kTrackSites];  ///< By a site's hash, its id, and above that a hash of the site, the launch and the block.
+  TrackSlot slots[kTrackSlots];
+};
 
 /// So often there is a context in any case, for the marks that outlive an older one.
 inline constexpr u32 kSlotsPerContext = 64;
@@ -40,8 +51,7 @@ GPULOG_HD constexpr u32 pack_halves(u32 low, u32 middle) { return (low & 0xffff)
 GPULOG_HD constexpr u32 track_tag(u32 id, u32 slot) { return pack_halves(id, slot); }
 
 struct Tracks {
-  TrackHead* heads;
-  TrackSlot* slots;
+  Track* first;
   u32 last;  ///< The track of every place from this one on. Its marks are only counted.
 };
 
@@ -49,6 +59,7 @@ enum class MarkKind : u8 {
   kRegion,    ///< Or a wait.
   kOpenWait,  ///< It had not ended when it was fetched.
   kGap,       ///< `value` marks were overwritten. They ended before `start_ns`, which is when the next one did.
+  kPause,     ///< Regions were off meanwhile, while the end of another trace was fetched.
   kClock,     ///< At `start_ns`, adding `value` to the GPU's clock gave Unix time.
 };
 

@@ -37,11 +37,17 @@ GPULOG_INLINE auto run_of(const Source& source, u64 rows, u64 columns) {
 }
 
 template <class T>
+struct Contiguous {
+  const T* data;
+  GPULOG_INLINE auto operator()(u64 /*row*/, u64 column) const { return lower_element(data[column]); }
+};
+
+template <class T>
 struct Strided {
   const T* data;
   i64 stride;
   GPULOG_INLINE auto operator()(u64 row, u64 column) const {
-    return lower_element(data[static_cast<i64>(row) * stride + static_cast<i64>(column)]);
+    return lower_element(as_base(data + static_cast<i64>(row) * stride)[column]);
   }
 };
 
@@ -71,9 +77,9 @@ GPULOG_DETECT_(kCountsElements, char[T::kElements]);
 template <class T, u64 kSize>
 GPULOG_INLINE auto array(const T (&elements)[kSize]) {
   if constexpr (kSize <= 128) {
-    return detail::block_of<0, kSize>(detail::Strided<T>{elements, 0});
+    return detail::block_of<0, kSize>(detail::Contiguous<T>{elements});
   } else {
-    return detail::run_of<1>(detail::Strided<T>{elements, 0}, 1, kSize);
+    return detail::run_of<1>(detail::Contiguous<T>{elements}, 1, kSize);
   }
 }
 
@@ -105,7 +111,7 @@ GPULOG_INLINE auto array(const Fragment& fragment) {
 
 template <class T, class Count>
 GPULOG_INLINE auto array(const T* elements, Count count) {
-  return detail::run_of<1>(detail::Strided<T>{elements, 0}, 1, detail::at_least_zero(count));
+  return detail::run_of<1>(detail::Contiguous<T>{elements}, 1, detail::at_least_zero(count));
 }
 
 /// Each row starts `stride` elements after the one before.

@@ -136,6 +136,7 @@ struct Finiteness<Run<Source, Element, kDimensions>> {
   static constexpr bool kHasIndex = true;
 
   GPULOG_INLINE explicit Finiteness(const Run<Source, Element, kDimensions>& run) {
+    found.bits = 0;  // Under -rdc, `{}` is loaded from global memory.
     const u64 count = run.rows * run.columns;
     RunCursor<Run<Source, Element, kDimensions>> cursor{run};
     GPULOG_NO_UNROLL
@@ -145,7 +146,7 @@ struct Finiteness<Run<Source, Element, kDimensions>> {
   [[nodiscard]] GPULOG_INLINE bool holds() const { return is_finite(found); }
   [[nodiscard]] GPULOG_INLINE auto finding() const { return list(found, lower(index)); }
 
-  Element found{};
+  Element found;
   u64 index = 0;
 };
 

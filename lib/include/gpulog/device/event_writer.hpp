@@ -90,8 +90,8 @@ class GroupWriter {
     Claim claim{control, kShare, size};
     auto lookup = look_up(site);
     // All that is rare lies behind one branch, since each jump over it misses the instruction cache.
-    if (GPULOG_UNLIKELY(!claim.fits() || !lookup.is_known(handle_))) {
-      lookup.resolve(handle_, earlier);
+    if (GPULOG_UNLIKELY(!claim.fits() | !lookup.is_known(handle_))) {
+      lookup.find(handle_, earlier);
       claim.insist(handle_.mailbox);
       add(dropped, claim.fits() ? 0 : u64{shape.lanes});
     }

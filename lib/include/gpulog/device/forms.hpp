@@ -4,8 +4,9 @@
 #include "gpulog/device/checks.hpp"
 #include "gpulog/device/module.hpp"
 #include "gpulog/device/region.hpp"
-#include "gpulog/device/scopes.hpp"
+#include "gpulog/device/span.hpp"
 #include "gpulog/device/totals.hpp"
+#include "gpulog/device/wait.hpp"
 
 namespace gpulog::detail {
 

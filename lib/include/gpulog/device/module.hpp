@@ -17,10 +17,13 @@ __constant__ abi::Handle gpulog_device_handle;  // gpulog_session_bind finds it 
 #elif defined(__CUDACC__)
 static __constant__ abi::Handle gpulog_device_handle;
 
-static void* locate_device_handle() {
+static void* locate_device_handle(int only_start) {
   const cudaError_t pending = cudaPeekAtLastError();
   void* address = nullptr;
-  if (cudaGetSymbolAddress(&address, gpulog_device_handle) == cudaSuccess) return address;
+  int devices = 0;
+  if ((only_start != 0 ? cudaGetDeviceCount(&devices) : cudaGetSymbolAddress(&address, gpulog_device_handle)) ==
+      cudaSuccess)
+    return address;
   if (pending == cudaSuccess) (void)cudaGetLastError();
   return nullptr;
 }

@@ -40,12 +40,11 @@ struct Packer {
 
   template <class Source, class Element, u32 kDimensions>
   GPULOG_INLINE void operator()(const Run<Source, Element, kDimensions>& run) {
-    const u32 columns = narrowed(run.columns);
-    const u32 wanted = narrowed(run.rows) * columns;
+    const u64 wanted = kDimensions == 2 ? narrowed(run.rows) * narrowed(run.columns) : run.columns;
     const u32 room = bytes_left / Layout<Element>::kBytes;
-    const u32 count = opaque(smaller(wanted, room));
-    add(opaque(wanted > room ? room | abi::kRunCut : wanted), 2);
-    if constexpr (kDimensions == 2) add(columns, 2);
+    const u32 count = opaque(static_cast<u32>(smaller<u64>(wanted, room)));
+    add(opaque(wanted > room ? room | abi::kRunCut : count), 2);
+    if constexpr (kDimensions == 2) add(narrowed(run.columns), 2);
     bytes_left -= count * Layout<Element>::kBytes;
     to.run_quarters += abi::quarters_of_run(count * Layout<Element>::kBytes);
     to.run_counts[runs++] = count;
@@ -87,9 +86,9 @@ class RunCursor {
   /// `index` counts the calls of advance().
   [[nodiscard]] GPULOG_INLINE auto element(u64 index) const { return run_.source(row_, kIsGrid ? column_ : index); }
   GPULOG_INLINE void advance() {
-    if (kIsGrid && ++column_ == static_cast<u32>(run_.columns)) {
+    if (kIsGrid && (column_ = opaque(column_ + 1)) == static_cast<u32>(run_.columns)) {
       column_ = 0;
-      ++row_;
+      row_ = opaque(row_ + 1);
     }
   }
 

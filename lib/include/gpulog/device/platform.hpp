@@ -157,9 +157,6 @@ GPULOG_INLINE Quarter load_cached(const Quarter* from) {
   asm volatile("ld.global.v2.u64 {%0, %1}, [%2];" : "=l"(value.low), "=l"(value.high) : "l"(from));
   return value;
 }
-GPULOG_INLINE void store_cached(Quarter* to, Quarter value) {
-  asm volatile("st.global.v2.u64 [%0], {%1, %2};" ::"l"(to), "l"(value.low), "l"(value.high));
-}
 GPULOG_INLINE void store(u64* word, u64 value) {
   asm volatile("st.relaxed.sys.global.u64 [%0], %1;" ::"l"(word), "l"(value) : "memory");
 }
@@ -212,27 +209,46 @@ GPULOG_INLINE void store_if(bool wanted, void* to, Quarter quarter) {
   asm volatile("{.reg .pred p; setp.ne.u32 p, %3, 0; @p st.global.v2.u64 [%0], {%1, %2};}" ::"l"(to), "l"(quarter.low),
                "l"(quarter.high), "r"(u32{wanted}));
 }
-/// Returns the sum, with whatever others have added since. Unlike an atomic's result, that can end a loop.
+GPULOG_INLINE void store_if(bool wanted, u64* word, u64 value) {
+  asm volatile("{.reg .pred p; setp.ne.u32 p, %2, 0; @p st.global.u64 [%0], %1;}" ::"l"(word), "l"(value),
+               "r"(u32{wanted}));
+}
+GPULOG_INLINE void store_if(bool wanted, u8* byte, u32 value) {
+  asm volatile("{.reg .pred p; setp.ne.u32 p, %2, 0; @p st.global.u8 [%0], %1;}" ::"l"(byte), "r"(value),
+               "r"(u32{wanted}));
+}
+// The same for host memory, which only these are sure to reach without a fence.
+GPULOG_INLINE void send_if(bool wanted, void* to, Quarter quarter) {
+  asm volatile("{.reg .pred p; setp.ne.u32 p, %3, 0; @p st.relaxed.sys.global.v2.u64 [%0], {%1, %2};}" ::"l"(to),
+               "l"(quarter.low), "l"(quarter.high), "r"(u32{wanted}));
+}
+GPULOG_INLINE void send_if(bool wanted, u8* byte, u32 value) {
+  asm volatile("{.reg .pred p; setp.ne.u32 p, %2, 0; @p st.relaxed.sys.global.u8 [%0], %1;}" ::"l"(byte), "r"(value),
+               "r"(u32{wanted}));
+}
+
+// These write a word and then load it, with whatever others have written since. A plain load must see its own thread's
+// write, so it needs no fence to get past the cache; and unlike an atomic's result, it can end a loop.
 GPULOG_INLINE u32 add_and_load(u32* word, u32 value) {
   add(word, value);
   asm volatile("ld.global.L1::no_allocate.u32 %0, [%1];" : "=r"(value) : "l"(word) : "memory");
   return value;
 }
-/// On the host it never lowers the word, which a thread that was long held up would do.
-GPULOG_INLINE void publish_if(bool wanted, u64* word, u64 value) {
-  asm volatile("{.reg .pred p; setp.ne.u32 p, %2, 0; @p st.global.u64 [%0], %1;}" ::"l"(word), "l"(value),
-               "r"(u32{wanted}));
+GPULOG_INLINE u64 raise_and_load(u64* word, u64 value) {
+  raise_to(word, value);
+  asm volatile("ld.global.L1::no_allocate.u64 %0, [%1];" : "=l"(value) : "l"(word) : "memory");
+  return value;
 }
-
-/// Returns zero, since a load would hold the warp up. A host thread gets what was there.
-GPULOG_INLINE u32 replace_if(bool wanted, u8* byte, u32 value) {
-  asm volatile("{.reg .pred p; setp.ne.u32 p, %2, 0; @p st.global.u8 [%0], %1;}" ::"l"(byte), "r"(value),
-               "r"(u32{wanted}));
-  return 0;
-}
-
 GPULOG_INLINE void fence() { asm volatile("fence.acq_rel.gpu;" ::: "memory"); }
 GPULOG_INLINE void fence_to_host() { asm volatile("fence.acq_rel.sys;" ::: "memory"); }
+/// After it, load_cached sees what the host has written.
+GPULOG_INLINE void fence_from_host() {
+#if __CUDA_ARCH__ >= 900 && __CUDACC_VER_MAJOR__ * 100 + __CUDACC_VER_MINOR__ >= 1208
+  asm volatile("fence.acquire.sys;" ::: "memory");  // One instruction, where the other takes up to nine.
+#else
+  fence_to_host();
+#endif
+}
 
 GPULOG_INLINE u64 clock_ns() {
   u64 time;
@@ -252,6 +268,8 @@ GPULOG_INLINE void trap() { __trap(); }
 GPULOG_INLINE u32 funnel(u32 low, u32 high, u32 shift) {
   return shift == 32 ? high : __funnelshift_r(low, high, shift);
 }
+
+GPULOG_INLINE u32 pack_halves(u32 low, u32 middle) { return __byte_perm(low, middle, 0x6510); }
 
 GPULOG_INLINE u32 active_lanes() { return __activemask(); }
 GPULOG_INLINE void meet(u32 lanes) { __syncwarp(lanes); }
@@ -304,11 +322,17 @@ GPULOG_INLINE u32 launch_id() {
   return static_cast<u32>(id);
 }
 
+/// Adds `bytes` that stay within the pointer's page, which saves the instruction for the carry.
+template <class T>
+GPULOG_INLINE T* within_page(T* pointer, u32 bytes) {
+  return bit_cast<T*>(join(static_cast<u32>(bit_cast<u64>(pointer)) + bytes, bit_cast<u64>(pointer) >> 32));
+}
+
 /// Adds a zero that ptxas cannot see through. If it knows that all lanes add to one address, it wraps the addition in
 /// a dozen instructions that gather them, where a site has chosen one lane already.
 template <class T>
 GPULOG_INLINE T* per_lane(T* pointer, u32 earlier = earlier_lanes()) {
-  return bit_cast<T*>(join(static_cast<u32>(bit_cast<u64>(pointer)) + (earlier >> 31), bit_cast<u64>(pointer) >> 32));
+  return within_page(pointer, earlier >> 31);
 }
 
 GPULOG_INLINE u64* total_at(abi::EventControl* control, u32 cell, u32 stripe) {
@@ -356,8 +380,8 @@ GPULOG_INLINE u64 fetch_max(u64* word, u64 value) {
 }
 GPULOG_INLINE void raise_to(u64* word, u64 value) { fetch_max(word, value); }
 GPULOG_INLINE u32 exchange(u32* word, u32 value) { return __atomic_exchange_n(word, value, __ATOMIC_ACQ_REL); }
-GPULOG_INLINE u32 replace_if(bool wanted, u8* byte, u32 value) {
-  return wanted ? __atomic_exchange_n(byte, static_cast<u8>(value), __ATOMIC_ACQ_REL) : 0;
+GPULOG_INLINE void store_if(bool wanted, u8* byte, u32 value) {
+  if (wanted) __atomic_store_n(byte, static_cast<u8>(value), __ATOMIC_RELEASE);
 }
 // NOLINTEND(readability-non-const-parameter)
 
@@ -368,18 +392,23 @@ GPULOG_INLINE void store_quarter(void* to, u64 low, u64 high) {
 }
 
 GPULOG_INLINE Quarter load_cached(const Quarter* from) { return load(from); }
-GPULOG_INLINE void store_cached(Quarter* to, Quarter value) { store_quarter(to, value.low, value.high); }
 
 GPULOG_INLINE void store_if(bool wanted, void* to, Quarter quarter) {
   if (wanted) store_quarter(to, quarter.low, quarter.high);
 }
-GPULOG_INLINE u64 add_and_load(u64* word, u64 value) { return fetch_add(word, value) + value; }
-GPULOG_INLINE void publish_if(bool wanted, u64* word, u64 value) {
-  if (wanted) fetch_max(word, value);
+GPULOG_INLINE void store_if(bool wanted, u64* word, u64 value) {
+  if (wanted) store(word, value);
 }
+template <class To, class Value>
+GPULOG_INLINE void send_if(bool wanted, To* to, Value value) {
+  store_if(wanted, to, value);
+}
+GPULOG_INLINE u64 add_and_load(u64* word, u64 value) { return fetch_add(word, value) + value; }
+GPULOG_INLINE u64 raise_and_load(u64* word, u64 value) { return larger(fetch_max(word, value), value); }
 
 GPULOG_INLINE void fence() {}
 GPULOG_INLINE void fence_to_host() {}
+GPULOG_INLINE void fence_from_host() {}
 
 GPULOG_INLINE u64 clock_ns() { return gpulog_host_clock_ns(); }
 GPULOG_INLINE u32 short_clock_ns() { return static_cast<u32>(clock_ns()); }
@@ -388,6 +417,8 @@ GPULOG_INLINE void pause(u32 about_ns = 100'000) { gpulog_host_pause(about_ns); 
 GPULOG_INLINE void trap() { __builtin_abort(); }
 
 GPULOG_INLINE u32 funnel(u32 low, u32 high, u32 shift) { return static_cast<u32>(join(low, high) >> shift); }
+
+using abi::pack_halves;
 
 GPULOG_INLINE u32 lane() { return 0; }
 GPULOG_INLINE u32 earlier_lanes() { return 0; }
@@ -423,6 +454,7 @@ struct Seat {
   u64 block = gpulog_host_thread_id();
 };
 
+GPULOG_INLINE u8* within_page(u8* pointer, u32 bytes) { return pointer + bytes; }
 template <class T>
 GPULOG_INLINE T* per_lane(T* pointer, u32 /*earlier*/ = 0) {
   return pointer;

@@ -23,35 +23,34 @@ class Claim {
 
   /// Asks the reader and tries again, for as long as the library is patient.
   GPULOG_INLINE void insist(abi::Mailbox* mailbox) {
-    const abi::Grant* grant = &mailbox->grants[start_ / 128 % abi::kGrantCopies].shares[share_];
-    add(claimed(), 0 - size_);
-    Difference lacking = 0;
+    const auto* grants =
+        within_page(reinterpret_cast<u8*>(mailbox), static_cast<u32>(start_) % abi::kPageBytes / 128 * 128);
+    const abi::Grant* grant = &reinterpret_cast<const abi::Mailbox*>(grants)->grants[0].shares[share_];
+    const Amount undo = 0 - size_;
+    add(claimed(), undo);
+    u32 pause_ns = 0;
     u32 turn = 0;
     GPULOG_NO_UNROLL
     do {
-      fence_to_host();
+      fence_from_host();
       const Quarter seen = load_cached(reinterpret_cast<const Quarter*>(grant));
       store(granted(), static_cast<Amount>(seen.low));
       left_ = static_cast<Difference>(static_cast<Amount>(seen.low) - add_and_load(claimed(), size_));
-      lacking = left_ & static_cast<Difference>(seen.high);
-      if (!fits()) {
-        add(claimed(), 0 - size_);
-        // The pause grows with the size, so that the attempts of a whole GPU do not fill even the smallest ring.
-        if (lacking < 0) let_time_pass(mailbox, static_cast<u32>(size_) * 2048, turn++);
-      }
-    } while (lacking < 0);
+      add(claimed(), fits() ? 0 : undo);
+      const Difference lacking = left_ & static_cast<Difference>(seen.high);
+      // The pause grows with the size, so that the attempts of a whole GPU do not fill even the smallest ring.
+      pause_ns = opaque(lacking < 0 ? static_cast<u32>(size_) * 2048 + 1 : 0);
+      let_time_pass(mailbox, pause_ns, turn++);
+    } while (pause_ns != 0);
   }
 
   /// Whether it does not fit. The compiler cannot tell that this is known, and so does not jump here from elsewhere.
   [[nodiscard]] GPULOG_INLINE bool has_failed() const { return opaque(left_) < 0; }
 
  private:
-  [[nodiscard]] GPULOG_INLINE Amount* claimed() const {
-    return reinterpret_cast<Amount*>(&control_->counters.claims[share_].claimed);
-  }
-  [[nodiscard]] GPULOG_INLINE Amount* granted() const {
-    return reinterpret_cast<Amount*>(&control_->counters.claims[share_].granted);
-  }
+  [[nodiscard]] GPULOG_INLINE abi::Claims& claims() const { return control_->counters.claims[share_]; }
+  [[nodiscard]] GPULOG_INLINE Amount* claimed() const { return reinterpret_cast<Amount*>(&claims().claimed); }
+  [[nodiscard]] GPULOG_INLINE Amount* granted() const { return reinterpret_cast<Amount*>(&claims().granted); }
   [[nodiscard]] GPULOG_INLINE Difference left_of(Amount limit) const {
     return static_cast<Difference>(limit - start_ - size_);
   }

@@ -29,9 +29,9 @@ struct Place {
   [[nodiscard]] GPULOG_INLINE u32 cell() const { return bits >> 16; }  ///< Zero if its pool was used up.
 };
 
-/// Returns the site's state once the reader can see the site's entry, so that no trap leaves a record without one.
+/// Returns the site's state once its entry is on its way to the reader, so that no trap leaves a record without one.
 /// The first to arrive copies the entry. The others go through the same loops and store nothing, so no lane of a warp
-/// can wait for another of it. The wait ends on a plain load after a fence, since a relaxed load would split the warp.
+/// can wait for another of it.
 GPULOG_INLINE u64 describe(const abi::Handle& handle, const SiteRef& site, u32 earlier) {
   u32* used = per_lane(handle.control, earlier)->counters.used;
   const u32 entering = opaque(handle.stamp) - 1;
@@ -48,7 +48,7 @@ GPULOG_INLINE u64 describe(const abi::Handle& handle, const SiteRef& site, u32 e
     quarter.low = join(static_cast<u32>(quarter.low) + cell, static_cast<u32>(quarter.low >> 32));
     cell = 0;
     // NOLINTNEXTLINE(readability-implicit-bool-conversion): && would be a branch.
-    store_if(is_first & has_room, reinterpret_cast<Quarter*>(handle.catalog) + (2 * id + at), quarter);
+    send_if(is_first & has_room, reinterpret_cast<Quarter*>(handle.catalog) + (2 * id + at), quarter);
     at = opaque(at + 1);
   } while (at != 2U * site.units);
   u64 described = 0;
@@ -60,10 +60,8 @@ GPULOG_INLINE u64 describe(const abi::Handle& handle, const SiteRef& site, u32 e
       if (++turn > 80) return abi::kSiteWithoutRoom;
       pause(10'000 * turn * turn);
     }
-    fence_to_host();
-    publish_if(is_first, site.state, join(place, handle.stamp));
-    described = load_cached(site.state);
-  } while (static_cast<u32>(described >> 32) < handle.stamp);
+    described = raise_and_load(site.state, join(place, entering + (is_first ? 1 : 0)));
+  } while (static_cast<u32>(described >> 32) <= entering);
   // A host thread may be so late that others have entered the site in the next session's ring.
   return kOnGpu || described >> 32 == handle.stamp ? described : abi::kSiteWithoutRoom;
 }
@@ -77,10 +75,20 @@ class Lookup {
   [[nodiscard]] GPULOG_INLINE bool is_known(const abi::Handle& handle) const {
     return static_cast<u32>(described_ >> 32) == handle.stamp;
   }
-  [[nodiscard]] GPULOG_INLINE Place place() const { return {static_cast<u32>(described_)}; }
+  [[nodiscard]] GPULOG_INLINE Place place() const {
+#ifdef __CUDA_ARCH__
+    __builtin_assume(site_.share != 0 || static_cast<u32>(described_) <= 0xffff);
+#endif
+    return {static_cast<u32>(described_)};
+  }
+
+  /// For a path that is rare anyway. It does no harm if the place is known, and a GPU is spared the code of a test.
+  GPULOG_INLINE void find(const abi::Handle& handle, u32 earlier) {
+    if (kOnGpu || !is_known(handle)) described_ = describe(handle, site_, earlier);
+  }
 
   GPULOG_INLINE Place resolve(const abi::Handle& handle, u32 earlier) {
-    if (GPULOG_UNLIKELY(!is_known(handle))) described_ = describe(handle, site_, earlier);
+    if (GPULOG_UNLIKELY(!is_known(handle))) find(handle, earlier);
     return place();
   }
 
@@ -91,11 +99,12 @@ class Lookup {
 
 /// For a record whose site has been looked up already.
 struct Resolved {
+  static constexpr bool kIsKnown = true;
   Place known;
 
   GPULOG_INLINE static bool is_known(const abi::Handle& /*handle*/) { return true; }
   [[nodiscard]] GPULOG_INLINE Place place() const { return known; }
-  GPULOG_INLINE void resolve(const abi::Handle& /*handle*/, u32 /*earlier*/) {}
+  GPULOG_INLINE void find(const abi::Handle& /*handle*/, u32 /*earlier*/) {}
 };
 
 GPULOG_INLINE Lookup look_up(const SiteRef& site) { return Lookup{site}; }
@@ -112,13 +121,6 @@ class SteadySite {
 
   [[nodiscard]] GPULOG_INLINE bool is_known() const { return lookup_.is_known(handle); }
 
-  /// Returns whether the mirror was out of date in an open session, and the place has therefore changed.
-  GPULOG_INLINE bool renew() {
-    if (!GPULOG_UNLIKELY(is_open() & !is_known())) return false;
-    find_place();
-    return true;
-  }
-
   GPULOG_INLINE bool is_on() {
     // One test of both, so that it is made while the kernel's own loads are in flight.
     if (GPULOG_UNLIKELY(!(is_open() & is_known()))) {
@@ -128,10 +130,14 @@ class SteadySite {
     return true;
   }
 
-  /// In a ring that is known to be there.
-  GPULOG_INLINE u32 found_id() {
-    if (GPULOG_UNLIKELY(!is_known())) find_place();
-    return id();
+  /// In an open session.
+  GPULOG_INLINE void find_place() {
+    lookup_ = Lookup{site_};
+    if (lookup_.is_known(handle)) return;
+    lookup_.find(handle, earlier_lanes());
+#ifdef __CUDA_ARCH__
+    store(writable(handle, mirror_), join(lookup_.place().bits, handle.stamp));
+#endif
   }
 
   [[nodiscard]] GPULOG_INLINE u32 id() const { return lookup_.place().id(); }
@@ -150,15 +156,6 @@ class SteadySite {
   const Seat seat;
 
  private:
-  GPULOG_INLINE void find_place() {
-    lookup_ = Lookup{site_};
-    if (lookup_.is_known(handle)) return;
-    [[maybe_unused]] const Place place = lookup_.resolve(handle, seat.earlier_lanes);
-#ifdef __CUDA_ARCH__
-    store(writable(handle, mirror_), join(place.bits, handle.stamp));
-#endif
-  }
-
   SiteRef site_;
   [[maybe_unused]] const u64* mirror_;
   Lookup lookup_;

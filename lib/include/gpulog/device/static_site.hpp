@@ -47,27 +47,19 @@ struct alignas(Quarter) EntryBytes {
 template <u64 kHash>
 struct NameKey {};
 
-GPULOG_HD constexpr u64 hash_of(const abi::Entry& entry) {
-  u64 hash = 0xcbf29ce484222325ULL + static_cast<u64>(entry.kind);
-  for (const char* at = entry.name; *at != 0; ++at) hash = hash * 0x100000001b3ULL ^ static_cast<u8>(*at);
-  return hash;
-}
-
 template <class Key>
 GPULOG_INLINE abi::SiteState* state_of() {
   static abi::SiteState state;
   return &state;
 }
 
+#ifdef __CUDA_ARCH__
 template <class Key>
 GPULOG_INLINE const u64* mirror_of() {
-#ifdef __CUDA_ARCH__
   static __constant__ u64 mirror;
   return &mirror;
-#else
-  return state_of<Key>();
-#endif
 }
+#endif
 
 template <class Declared, class Values>
 struct StaticSite {
@@ -92,25 +84,39 @@ struct StaticSite {
     return abi::check_format(entry().syntax, format, entry().signature);
   }
 
-  GPULOG_HD static auto key() {
-    if constexpr (entry().line == 0)
-      return NameKey<hash_of(entry())>{};
-    else
-      return StaticSite{};
+  GPULOG_HD static constexpr u64 hash() {
+    const EntryBytes<kBytes> all = encoded();
+    u64 hash = 0xcbf29ce484222325ULL;
+    for (const char byte : all.bytes) hash = (hash ^ static_cast<u8>(byte)) * 0x100000001b3ULL;
+    return hash;
   }
 
   GPULOG_INLINE static SiteRef ref() {
-    static constexpr EntryBytes<kBytes> kEncoded = encoded();
     constexpr SiteRef kSizes = SiteRef::of(nullptr, nullptr, kBytes, entry().kind);
+    static Stored stored{0, encoded()};
     SiteRef ref = kSizes;
-    ref.entry = reinterpret_cast<const Quarter*>(&kEncoded);
-    ref.state = state_of<decltype(key())>();
+    ref.entry = reinterpret_cast<const Quarter*>(&stored.entry);
+    ref.state = &stored.state;
+    if constexpr (kIsNamed) ref.state = state_of<NameKey<hash()>>();
     return ref;
   }
 
   GPULOG_INLINE static SteadySite steady(const abi::Handle& handle) {
-    return {handle, ref(), mirror_of<decltype(key())>()};
+    SiteRef site = ref();
+#ifdef __CUDA_ARCH__
+    return {handle, site, mirror_of<NameKey<hash()>>()};
+#else
+    return {handle, site, site.state};
+#endif
   }
+
+ private:
+  /// Together, so that a kernel needs one address.
+  struct Stored {
+    abi::SiteState state;
+    EntryBytes<kBytes> entry;
+  };
+  static constexpr bool kIsNamed = entry().line == 0;
 };
 
 }  // namespace gpulog::detail

@@ -10,7 +10,7 @@ GPULOG_INLINE void wait_for_step(abi::StepControl& control, u64 step) {
     const Quarter seen = load(reinterpret_cast<const Quarter*>(&control.header->progress));
     control.known_cursor = seen.low;
     if (step - seen.low < control.lap || seen.high != abi::kPatient) return;
-    let_time_pass(abi::mailbox_of(control.header), 2000, turn);
+    let_time_pass(abi::mailbox_of(control.header), 2001, turn);
   }
 }
 

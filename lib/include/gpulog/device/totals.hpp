@@ -65,12 +65,24 @@ GPULOG_INLINE void observe(const SteadySite& site, Number number) {
   add_if(site.leads(lanes) & (cell != 0), reinterpret_cast<double*>(site.total(cell + abi::kSumCell)), sum);
 }
 
-/// Numbers the visits of all threads. Each chosen one but the first takes `n` off the count, which so stays small
-/// enough for a division of 32 bits. One of 64 would be a call.
+GPULOG_INLINE bool is_multiple(u32 number, u32 of) {
+#ifdef __CUDA_ARCH__  // A third of the code of a division.
+  u32 part = of << __clz(static_cast<int>(of));
+  GPULOG_NO_UNROLL
+  do {
+    number = smaller(number, number - part);
+  } while ((part >>= 1) >= of);
+  return number == 0;
+#else
+  return number % of == 0;
+#endif
+}
+
+/// Numbers the visits of all threads. Each chosen one takes `n` off the count, which so stays near enough to zero for a
+/// division of 32 bits. One of 64 would be a call.
 template <class Count>
 GPULOG_INLINE bool is_nth_visit(const abi::Handle& handle, Place place, u32 earlier, Count given) {
-  const u64 n = at_least_zero(given);
-  if (n <= 1) return true;
+  const u64 n = at_least_zero(larger(given, Count{1}));
   const u32 lanes = active_lanes();
   u64* visits = &per_lane(handle.control, earlier)->visits[place.id()];
   const u64 first = leads(lanes, earlier) ? fetch_add(visits, u64{count_of(lanes)}) : 0;
@@ -78,8 +90,8 @@ GPULOG_INLINE bool is_nth_visit(const abi::Handle& handle, Place place, u32 earl
   const u64 number = join(from_first(lanes, static_cast<u32>(first)),
                           is_small ? 0 : from_first(lanes, static_cast<u32>(first >> 32))) +
                      count_of(lanes & earlier);
-  if (is_small ? static_cast<u32>(number) % static_cast<u32>(n) != 0 : number != 0 && number != n) return false;
-  add(visits, number == 0 ? 0 : 0 - n);
+  if (is_small ? !is_multiple(static_cast<u32>(number + n), static_cast<u32>(n)) : number != 0) return false;
+  add(visits, 0 - n);
   return true;
 }
 

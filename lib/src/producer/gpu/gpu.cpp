@@ -223,14 +223,19 @@ cuda::Pointer Gpu::allocate(std::size_t bytes) {
   const Scope scope{*this};
   cuda::Pointer memory = 0;
   cuda::check(api_.allocate(&memory, bytes), "allocate device memory");
+  clear(memory, bytes);
+  const std::scoped_lock lock{owned_.mutex};
+  owned_.allocations.push_back(memory);
+  return memory;
+}
+
+void Gpu::clear(cuda::Pointer memory, std::size_t bytes) const {
+  const Scope scope{*this};
   // A memset would be a kernel, and wait for room on the GPU.
   for (std::size_t done = 0; done < bytes; done += kStagingBytes)
     cuda::check(api_.copy(memory + done, zeros_.device, std::min(bytes - done, kStagingBytes), zero_stream_),
                 "clear device memory");
   wait_for_copies(zero_stream_);
-  const std::scoped_lock lock{owned_.mutex};
-  owned_.allocations.push_back(memory);
-  return memory;
 }
 
 SharedMemory Gpu::create_shared(Transport transport, std::size_t bytes, cuda::Pointer& device_address) const {
@@ -273,6 +278,17 @@ void Gpu::read(void* to, cuda::Pointer from, std::size_t bytes) {
     wait_for_copies(copy_stream_);
     std::memcpy(static_cast<std::byte*>(to) + done, staging_.host, part);
   }
+}
+
+void Gpu::read_rows(void* to, cuda::Pointer from, std::size_t row_bytes, std::size_t rows, std::size_t pitch) {
+  if (rows * row_bytes > kStagingBytes) throw std::runtime_error{"too many rows to copy from the GPU"};
+  const Scope scope{*this};
+  const std::scoped_lock lock{copying_};
+  const cuda::RowCopy copy{
+      {.address = from, .pitch = pitch}, {.address = staging_.device, .pitch = row_bytes}, row_bytes, rows};
+  cuda::check(api_.copy_rows(&copy, copy_stream_), "copy from the GPU");
+  wait_for_copies(copy_stream_);
+  std::memcpy(to, staging_.host, rows * row_bytes);
 }
 
 void Gpu::launch_grid(std::string_view kernel, std::array<u32, 3> grid, u32 threads, cuda::Stream stream,

@@ -51,6 +51,9 @@ class Gpu {
   void write(cuda::Pointer to, const void* from, std::size_t bytes);
   /// By the copy engine, so it works while a hung grid fills the GPU.
   void read(void* to, cuda::Pointer from, std::size_t bytes);
+  /// Likewise gathers `rows` that start `pitch` bytes apart, up to 1 MiB in all.
+  void read_rows(void* to, cuda::Pointer from, std::size_t row_bytes, std::size_t rows, std::size_t pitch);
+  void clear(cuda::Pointer memory, std::size_t bytes) const;
 
   /// Launches one thread of a kernel from kernels.cu. The arguments must have its parameters' sizes.
   void launch(std::string_view kernel, cuda::Stream stream, auto... arguments) const {

@@ -7,6 +7,7 @@
 #include <bit>
 #include <cstddef>
 #include <list>
+#include <ranges>
 #include <set>
 
 #include "producer/session/fork.hpp"
@@ -17,12 +18,22 @@ namespace {
 
 constexpr int kMaxAttempts = 8;  // A module cannot be found until its runtime's own constructors have run.
 
+struct Module {
+  gpulog_locator locate;
+  /// It came while a session was open, and has not been found yet. With -rdc that takes a later file's constructor.
+  bool is_awaited = false;
+  /// Held meanwhile, since the control thread cannot have the loader's lock while a constructor waits for it.
+  std::shared_ptr<void> library;
+};
+
 struct Modules {
   /// Never held across a call that may need the dynamic loader's lock: constructors take the two in the other order.
   std::mutex mutex;
-  std::map<u64, gpulog_locator> locators;
+  std::map<u64, Module> by_serial;
   u64 last_serial = 0;
   std::set<const std::function<void()>*> watchers;
+  bool is_constructor_waiting = false;
+  Clock::time_point last_added;
 };
 
 Modules& modules() {
@@ -48,19 +59,64 @@ std::shared_ptr<void> hold_library_of(gpulog_locator locate) {
   return handle == nullptr ? nullptr : std::shared_ptr<void>{handle, dlclose};
 }
 
+/// Of the modules that have been found. Outside a constructor it first lets any dlopen end.
+void release_libraries(bool is_in_constructor) {
+  std::vector<std::shared_ptr<void>> released;  // After the mutex.
+  const std::scoped_lock lock{modules().mutex};
+  if (!is_in_constructor &&
+      (modules().is_constructor_waiting || Clock::now() - modules().last_added < std::chrono::seconds{1}))
+    return;
+  for (auto& [serial, module] : modules().by_serial) {
+    if (module.library && (!module.is_awaited || !is_in_constructor)) released.push_back(std::move(module.library));
+  }
+}
+
+std::optional<Module> module_of(u64 serial) {
+  const std::scoped_lock lock{modules().mutex};
+  const auto found = modules().by_serial.find(serial);
+  return found != modules().by_serial.end() ? std::optional{found->second} : std::nullopt;
+}
+
+/// Returns whether its kernels may have been launched unheard.
+bool note_found(u64 serial) {
+  const std::scoped_lock lock{modules().mutex};
+  const auto found = modules().by_serial.find(serial);
+  return found != modules().by_serial.end() && std::exchange(found->second.is_awaited, false) &&
+         !modules().is_constructor_waiting;
+}
+
+std::vector<u64> serials() {
+  const std::scoped_lock lock{modules().mutex};
+  const auto all = std::views::keys(modules().by_serial);
+  return {all.begin(), all.end()};
+}
+
 }  // namespace
 
 void add_module(gpulog_locator locate, u32 control_version) {
   if (control_version != abi::kControlVersion)
     return notice("some kernels were compiled for another version of libgpulog and will not log; rebuild them");
-  const std::scoped_lock lock{modules().mutex};
-  modules().locators[++modules().last_serial] = locate;
-  for (const auto* watcher : modules().watchers) (*watcher)();
+  std::unique_lock lock{modules().mutex};
+  std::vector<std::function<void()>> watchers;
+  for (const auto* watcher : modules().watchers) watchers.push_back(*watcher);
+  lock.unlock();
+  Module module{locate, !watchers.empty(), watchers.empty() ? nullptr : hold_library_of(locate)};
+  if (module.is_awaited) locate(1);  // It may load the driver, which takes the loader's lock too.
+  lock.lock();
+  modules().by_serial[++modules().last_serial] = module;
+  modules().is_constructor_waiting = true;
+  lock.unlock();
+  for (const auto& watcher : watchers) watcher();
+  lock.lock();
+  modules().is_constructor_waiting = false;
+  modules().last_added = Clock::now();
+  lock.unlock();
+  if (module.is_awaited) release_libraries(true);
 }
 
 void remove_module(gpulog_locator locate) {
   const std::scoped_lock lock{modules().mutex};
-  std::erase_if(modules().locators, [locate](const auto& entry) { return entry.second == locate; });
+  std::erase_if(modules().by_serial, [locate](const auto& entry) { return entry.second.locate == locate; });
 }
 
 ModuleWatch::ModuleWatch(std::function<void()> action) : action_{std::move(action)} {
@@ -74,24 +130,27 @@ ModuleWatch::~ModuleWatch() {
 }
 
 bool ModuleBinder::locate() {
-  const auto registered = [] {
-    const std::scoped_lock lock{modules().mutex};
-    return modules().locators;
-  };
+  release_libraries(false);
   bool found = false;
-  for (const auto& [serial, locator] : registered()) {
+  for (const u64 serial : serials()) {
     std::unique_lock lock{mutex_};
     if (bindings_[serial].address != 0 || bindings_[serial].attempts >= kMaxAttempts) continue;
     lock.unlock();
-    const auto library = hold_library_of(locator);
-    if (!registered().contains(serial)) continue;
+    const std::optional<Module> module = module_of(serial);
+    if (!module) continue;
+    const auto library = module->library ? nullptr : hold_library_of(module->locate);
+    if (!module_of(serial)) continue;
     const Gpu::Scope scope{*gpu_};
-    const auto address = std::bit_cast<cuda::Pointer>(locator());
+    const auto address = std::bit_cast<cuda::Pointer>(module->locate(0));
+    if (address != 0 && note_found(serial))
+      notice(
+          "a library was loaded while the session was open, and its kernels have logged nothing until now; "
+          "open a second Session after loading it, which waits for them");
     lock.lock();
     Binding& binding = bindings_[serial];
     if (address != 0) binding.address = address;
     found = found || address != 0;
-    if (address == 0 && ++binding.attempts == kMaxAttempts)
+    if (address == 0 && !module->library && ++binding.attempts == kMaxAttempts)
       notice("some kernels will not log: their source file has no code for this GPU");
   }
   return found;
@@ -110,7 +169,7 @@ bool ModuleBinder::has_any() {
 void ModuleBinder::set(const abi::Handle& handle) {
   const std::scoped_lock lock{mutex_, modules().mutex};  // So that no module is unloaded during its copy.
   std::erase_if(bindings_,
-                [](const auto& entry) { return entry.first < kAdded && !modules().locators.contains(entry.first); });
+                [](const auto& entry) { return entry.first < kAdded && !modules().by_serial.contains(entry.first); });
   constexpr std::size_t kLevelsAt = offsetof(abi::Handle, levels);
   constexpr std::size_t kRestAt = offsetof(abi::Handle, stamp);
   for (auto& [serial, binding] : bindings_) {
@@ -118,11 +177,11 @@ void ModuleBinder::set(const abi::Handle& handle) {
     abi::Handle& written = binding.written;
     // The pointers go first, so that no launch finds a level on without them.
     if (written.control != handle.control || written.step != handle.step ||
-        written.tracks.heads != handle.tracks.heads) {
+        written.tracks.first != handle.tracks.first) {
       abi::Handle own = handle;
       own.own_address = std::bit_cast<void*>(binding.address);
       // A region that began in an earlier session may still need its tracks.
-      const std::size_t end = handle.tracks.heads != nullptr ? sizeof own : offsetof(abi::Handle, tracks);
+      const std::size_t end = handle.tracks.first != nullptr ? sizeof own : offsetof(abi::Handle, tracks);
       gpu_->write(binding.address + kRestAt, reinterpret_cast<const char*>(&own) + kRestAt, end - kRestAt);
     }
     if (written.levels != handle.levels) gpu_->write(binding.address + kLevelsAt, &handle.levels, sizeof handle.levels);

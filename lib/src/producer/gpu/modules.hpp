@@ -10,11 +10,12 @@
 
 namespace gpulog {
 
-/// Static constructors and destructors call these two, so they only edit a list.
+/// Static constructors and destructors call these two. The first waits for each ModuleWatch.
 void add_module(gpulog_locator locate, u32 control_version);
 void remove_module(gpulog_locator locate);
 
-/// While this lives, `action` is called after each module is added. It must not block.
+/// While this lives, `action` is called after each module is added. It may be called just after its end too.
+/// The calling thread holds the dynamic loader's lock, so `action` may wait for another only so long.
 class ModuleWatch {
  public:
   explicit ModuleWatch(std::function<void()> action);

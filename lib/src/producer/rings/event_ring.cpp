@@ -1,6 +1,5 @@
 #include "producer/rings/event_ring.hpp"
 
-#include <bitset>
 #include <cstring>
 #include <ranges>
 
@@ -29,12 +28,12 @@ class SpareTracks {
     return spares.get([] { return std::make_shared<SpareTracks>(); });
   }
 
-  void add(const Gpu* gpu, abi::TrackHead* heads) {
+  void add(const Gpu* gpu, abi::Track* first) {
     const std::scoped_lock lock{mutex_};
-    by_gpu_.emplace(gpu, heads);
+    by_gpu_.emplace(gpu, first);
   }
 
-  abi::TrackHead* take(const Gpu* gpu) {
+  abi::Track* take(const Gpu* gpu) {
     const std::scoped_lock lock{mutex_};
     const auto spare = by_gpu_.extract(gpu);
     return spare ? spare.mapped() : nullptr;
@@ -42,7 +41,7 @@ class SpareTracks {
 
  private:
   std::mutex mutex_;
-  std::multimap<const Gpu*, abi::TrackHead*> by_gpu_;
+  std::multimap<const Gpu*, abi::Track*> by_gpu_;
 };
 
 }  // namespace
@@ -59,7 +58,7 @@ abi::Handle EventRing::handle(const u64* step, u32 levels) const {
   abi::Handle handle = handle_;
   if (step != nullptr) handle.step = step;
   handle.tracks = tracks();
-  handle.levels = handle.tracks.heads != nullptr ? levels : levels & ~abi::kTracing;
+  handle.levels = handle.tracks.first != nullptr ? levels : levels & ~abi::kTracing;
   return handle;
 }
 
@@ -73,19 +72,27 @@ std::optional<Gpu::ClockPoint> EventRing::clock_point() const {
 
 void EventRing::add_tracks() {
   const u32 last = gpu_ != nullptr ? gpu_->multiprocessors() * abi::kWarpsPerMultiprocessor : abi::kWarpPlaces - 1;
-  const std::vector<abi::TrackHead> heads(last + 1);
-  const std::size_t slots = heads.size() * abi::kTrackSlots;
-  abi::TrackHead* first = SpareTracks::of_this_process()->take(gpu_);
-  if (first == nullptr)
-    first = allocate<abi::TrackHead>(heads.size() * sizeof heads[0] + slots * sizeof(abi::TrackSlot));
-  write(first, heads.data(), heads.size() * sizeof heads[0]);
+  const std::size_t bytes = (last + 1) * sizeof(abi::Track);
+  abi::Track* first = SpareTracks::of_this_process()->take(gpu_);
+  first != nullptr ? clear(first, bytes) : void(first = allocate<abi::Track>(bytes));
   const std::scoped_lock lock{mutex_};
-  tracks_ = {first, reinterpret_cast<abi::TrackSlot*>(first + heads.size()), last};
+  tracks_ = {first, last};
+}
+
+std::vector<abi::TrackHead> EventRing::fetch_heads(const abi::Tracks& tracks) const {
+  std::vector<abi::TrackHead> heads(tracks.first != nullptr ? tracks.last + 1 : 0);
+  if (gpu_ != nullptr && !heads.empty()) {
+    gpu_->read_rows(heads.data(), std::bit_cast<cuda::Pointer>(tracks.first), sizeof heads[0], heads.size(),
+                    sizeof(abi::Track));
+  } else {
+    for (std::size_t i = 0; i < heads.size(); ++i) fetch_to(&heads[i], &tracks.first[i].head, sizeof heads[i]);
+  }
+  return heads;
 }
 
 void EventRing::pass_tracks_on() {
   const std::scoped_lock lock{mutex_};
-  if (tracks_.heads != nullptr) SpareTracks::of_this_process()->add(gpu_, std::exchange(tracks_, {}).heads);
+  if (tracks_.first != nullptr) SpareTracks::of_this_process()->add(gpu_, std::exchange(tracks_, {}).first);
 }
 
 abi::Tracks EventRing::tracks() const {
@@ -118,71 +125,29 @@ void EventRing::find_owners() {
     std::memcpy(&header, entry.data(), sizeof header);
     const auto kind = abi::SiteKind{header.kind};
     if (kind == abi::SiteKind::kCheck || kind == abi::SiteKind::kAssert) checks_.push_back(id);
+    if (kind == abi::SiteKind::kWait) waits_.add_site(is_on_gpu() ? header.cell : 0);
     // The reader's process can write the catalog too.
-    if (kind == abi::SiteKind::kWait && header.cell == abi::kWaitTables + 1)
-      notice(
-          "more than 32 GPULOG_WAIT sites have been reached, so they share tables, and one inside another may hide it");
     if (header.cell != 0 && header.cell + abi::share_of(kind) <= size_of(pool_of(kind)))
       owners_.push_back({kind, header.cell});
   }
 }
 
-/// A lane can stay while others of its place come and go. Its byte has few bits, so it counts after several looks.
-u64 EventRing::Sighting::renew(const abi::WaitTable::Place& note, u64 now) {
-  constexpr i64 kSureNs = 1'500'000'000;
-  const u64 latest = join(note.site | u32{note.entry} << 16, std::ranges::max(note.lanes));
-  if (std::exchange(entry, latest) != latest) since_ns = now;
-  u64 oldest = since_ns;
-  for (std::size_t i = 0; i < lanes.size(); ++i) {
-    if (std::exchange(lanes[i], note.lanes[i]) != note.lanes[i]) lanes_since_ns[i] = now;
-    if (lanes[i] != 0 && static_cast<i64>(now - lanes_since_ns[i]) >= kSureNs)
-      oldest = std::min(oldest, lanes_since_ns[i]);
-  }
-  return oldest;
-}
-
-/// Lists the waits that the last look saw too. Younger ones may be changing as they are read, and matter to nobody.
 void EventRing::fetch_waits() {
-  constexpr u64 kLastingNs = 100'000'000;
   const u64 now = clock_ns();
+  const bool had_run_out = waits_.has_run_out();
+  const auto waits = waits_.look(control_->waits, now, std::bind_front(&EventRing::fetch_to, this));
+  if (is_on_gpu() && waits_.has_run_out() && !had_run_out)
+    notice(
+        "a warp is in 32 waits besides those of the first 32 sites, so of any further ones only the innermost shows");
   decltype(open_waits_) marks;
-  std::multimap<u32, abi::Wait> lasting;  // By their rank in their table, so that each site shows if not all fit.
-  decltype(sightings_) sightings;
-  std::bitset<abi::kWaitTables> in_use;
-  for (const Owner& site : owners_) {
-    if (site.kind == abi::SiteKind::kWait) in_use.set(site.cell % abi::kWaitTables);
-  }
-  for (u32 table = 0; table < abi::kWaitTables; ++table) {
-    if (!in_use[table]) continue;
-    places_.resize(abi::kWarpPlaces);
-    fetch_to(places_.data(), control_->waits[table].places, sizeof control_->waits[table].places);
-    std::vector<abi::WaitTable::FurtherValues> further;
-    u32 rank = 0;
-    for (u32 place = 0; place < abi::kWarpPlaces; ++place) {
-      const abi::WaitTable::Place& note = places_[place];
-      if (std::bit_cast<std::array<u64, 4>>(note.lanes) == std::array<u64, 4>{}) continue;
-      const auto earlier = sightings_.find({table, place});
-      Sighting& sighting = sightings[{table, place}] = earlier != sightings_.end() ? earlier->second : Sighting{};
-      const u64 since_ns = sighting.renew(note, now);
-      if (static_cast<i64>(now - since_ns) < i64{kLastingNs}) continue;
-
-      const auto inside = static_cast<u64>(32 - std::ranges::count(note.lanes, 0));
-      abi::Wait wait{inside, note.site, since_ns, note.block_x, note.block_yz, {}};
-      if (further.empty()) further = fetch(control_->waits[table].further, abi::kWarpPlaces);
-      std::copy_n(further[place].words, std::size(wait.values) - std::size(note.values),
-                  std::ranges::copy(note.values, wait.values).out);
-      lasting.emplace(rank++, wait);
-      marks.emplace_back(note.site, abi::Mark{since_ns, now - since_ns, join(note.values[0], note.values[1]),
-                                              note.block_x, note.block_yz, 0, place, abi::MarkKind::kOpenWait, 0,
-                                              static_cast<u8>(is_on_gpu() ? 1 : 0), 0});
-    }
-  }
-  sightings_ = std::move(sightings);
   u64* published = segment_->view().words(segment_->view().layout().waits);
-  for (const abi::Wait& wait : lasting | std::views::values | std::views::take(abi::kWarpPlaces)) {
+  for (const auto& [wait, place] : waits | std::views::take(abi::kWarpPlaces)) {
     for (const u64 word : std::bit_cast<std::array<u64, sizeof wait / 8>>(wait)) store_shared(published++, word);
+    marks.emplace_back(wait.site, abi::Mark{wait.since_ns, now - wait.since_ns, join(wait.values[0], wait.values[1]),
+                                            wait.block_x, wait.block_yz, 0, place, abi::MarkKind::kOpenWait, 0,
+                                            static_cast<u8>(is_on_gpu() ? 1 : 0), 0});
   }
-  store_shared(&segment_->status().open_waits, std::min<u64>(lasting.size(), abi::kWarpPlaces));
+  store_shared(&segment_->status().open_waits, marks.size());
   const std::scoped_lock lock{mutex_};
   open_waits_ = std::move(marks);
 }

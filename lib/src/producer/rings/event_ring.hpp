@@ -1,5 +1,6 @@
 #pragma once
 
+#include "producer/rings/wait_tables.hpp"
 #include "producer/rings/writer_side.hpp"
 
 namespace gpulog {
@@ -13,6 +14,7 @@ class EventRing final : public WriterSide {
   [[nodiscard]] abi::Handle handle(const u64* step, u32 levels) const;
 
   void note_fault() override;
+  void note_reset() override { store_shared(&segment_->status().open_waits, 0); }
 
   [[nodiscard]] bool is_on_gpu() const { return gpu_ != nullptr; }
   [[nodiscard]] u64 clock_ns() const;  ///< The writers', as far as it is known.
@@ -23,6 +25,7 @@ class EventRing final : public WriterSide {
   /// To a later ring, when this one closes.
   void pass_tracks_on();
   [[nodiscard]] abi::Tracks tracks() const;
+  [[nodiscard]] std::vector<abi::TrackHead> fetch_heads(const abi::Tracks& tracks) const;
 
   /// As of the last look, each with its site's id.
   [[nodiscard]] std::vector<std::pair<u32, abi::Mark>> open_waits() const;
@@ -35,16 +38,6 @@ class EventRing final : public WriterSide {
   struct Owner {
     abi::SiteKind kind;
     u32 cell;
-  };
-  /// A place of a wait's table that had lanes inside at the last look.
-  struct Sighting {
-    u64 entry;
-    u64 since_ns;
-    std::array<u8, 32> lanes;
-    std::array<u64, 32> lanes_since_ns;
-
-    /// Returns since when someone has been in the place without a break.
-    u64 renew(const abi::WaitTable::Place& note, u64 now);
   };
 
   bool fetch_totals() override;
@@ -63,8 +56,7 @@ class EventRing final : public WriterSide {
   std::vector<Owner> owners_;
   std::vector<u32> checks_;  ///< Their ids, ascending.
   u64 catalog_read_ = 0;
-  std::map<std::pair<u32, u32>, Sighting> sightings_;  ///< By table and place.
-  std::vector<abi::WaitTable::Place> places_;          ///< Room for a copy of one table.
+  WaitTables waits_;
   Clock::time_point rations_renewed_ = Clock::now();
 
   mutable std::mutex mutex_;  ///< For what the tracer shares.

@@ -10,7 +10,7 @@ Patience::Patience(SegmentView segment, OnFullRing on_full) : segment_{std::move
 
 u64 Patience::count_waiting() {
   u64 marks = 0;
-  for (u32& mark : segment_.mailbox().marks) {
+  for (u8& mark : segment_.mailbox().marks) {
     if (__atomic_load_n(&mark, __ATOMIC_RELAXED) != 0 && __atomic_exchange_n(&mark, 0, __ATOMIC_ACQ_REL) != 0) ++marks;
   }
   u64* total = segment_.words(segment_.layout().totals) + abi::kWaitedNs;

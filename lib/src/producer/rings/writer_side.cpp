@@ -32,6 +32,11 @@ void* WriterSide::allocate_bytes(std::size_t bytes) const {
   return memory;
 }
 
+void WriterSide::clear(void* memory, std::size_t bytes) const {
+  if (gpu_ != nullptr) return gpu_->clear(std::bit_cast<cuda::Pointer>(memory), bytes);
+  checked(madvise(memory, bytes, MADV_DONTNEED), "clear the writers' memory");
+}
+
 void WriterSide::write(void* to, const void* from, std::size_t bytes) const {
   if (gpu_ != nullptr) return gpu_->write(std::bit_cast<cuda::Pointer>(to), from, bytes);
   for (std::size_t i = 0; i < bytes / sizeof(u64); ++i) {

@@ -28,6 +28,8 @@ class WriterSide {
 
   /// Tells the reader that the CUDA context is dead.
   virtual void note_fault() { segment_->set_flag(abi::kFaulted); }
+  /// The program has destroyed it.
+  virtual void note_reset() {}
 
   [[nodiscard]] Patience& patience() { return *patience_; }
 
@@ -40,6 +42,8 @@ class WriterSide {
   T* allocate(std::size_t bytes) {
     return static_cast<T*>(allocate_bytes(bytes));
   }
+  /// All of an allocation.
+  void clear(void* memory, std::size_t bytes) const;
   /// Whole words.
   void write(void* to, const void* from, std::size_t bytes) const;
 

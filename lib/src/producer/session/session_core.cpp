@@ -51,7 +51,7 @@ std::shared_ptr<SessionCore> SessionCore::open(Settings settings, std::shared_pt
       self.host_events_ = std::move(host_events);
     }
     self.link_->announce();
-    if (self.gpu_) self.watch_.emplace([&self] { self.control_->request(); });
+    if (self.gpu_) self.watch_.emplace([session] { session->await_upkeep(); });
     self.bind_modules();
   } catch (...) {
     self.close();
@@ -171,6 +171,11 @@ void SessionCore::bind_compiled(cuda::Module module, cuda::Function function) {
   tracer_->settle();
 }
 
+void SessionCore::await_upkeep() {
+  // A session that is closing may be waiting for what the caller holds.
+  if (const std::shared_lock in_use{in_use_, std::try_to_lock}; in_use && !closed_) control_->run_once();
+}
+
 void SessionCore::upkeep() {
   on_host_change_();
   const auto all = rings();
@@ -188,7 +193,7 @@ void SessionCore::upkeep() {
       continue;
     }
     attempt([&ring] { ring->publish(); });
-    if (faulted_ && gpu_->context_exists()) ring->note_fault();  // A reset is no fault.
+    if (faulted_) gpu_->context_exists() ? ring->note_fault() : ring->note_reset();
   }
   if (faulted_ && !gpu_->context_exists() && !std::exchange(has_told_of_reset_, true)) {
     notice(

@@ -67,7 +67,7 @@ bool Tracer::State::add_readers() {
   for (std::size_t i = 0; const auto& ring : session.rings()) {
     if (i == readers.size()) readers.emplace_back(ring);
     TrackReader& reader = readers[i++];
-    if (ring->tracks().heads != nullptr || has_failed_to_allocate) continue;
+    if (ring->tracks().first != nullptr || has_failed_to_allocate) continue;
     try {
       ring->add_tracks();
       reader = TrackReader{ring};
@@ -95,14 +95,19 @@ void Tracer::State::send(TrackReader& reader, u32 least_slots, bool with_waits) 
 
 /// A busy job would overwrite its tracks as they are fetched, so its later launches have their regions off meanwhile.
 void Tracer::State::collect() {
-  const auto is_busy = [](TrackReader& reader) { return reader.look(), reader.unread(abi::kTrackSlots / 2) != 0; };
-  if (std::ranges::count_if(readers, is_busy) != 0) {
+  bool is_busy = false;
+  for (TrackReader& reader : readers) {
+    reader.look();
+    is_busy = is_busy || reader.unread(abi::kTrackSlots / 2) != 0;
+  }
+  if (is_busy) {
+    pause = {.start_ns = readers.front().ring().clock_ns(), .kind = abi::MarkKind::kPause};
     is_on = false;
     session.apply();
   }
   const Clock::time_point patience_ends = Clock::now() + 100ms;
   for (TrackReader& reader : readers) {
-    while (!is_on && reader.look() && Clock::now() < patience_ends) std::this_thread::sleep_for(2ms);
+    while (is_busy && reader.look() && Clock::now() < patience_ends) std::this_thread::sleep_for(2ms);
     send(reader, 1, true);
   }
 }
@@ -133,9 +138,13 @@ void Tracer::State::run_round() {
   }
   was_wanted = wanted;
   const bool has_new_tracks = (wanted || is_always_on) && add_readers();
+  // Only now, when the trace for which it was made has ended.
+  if (const auto last = std::exchange(pause, std::nullopt); last && wanted)
+    MarkWriter{readers.front().ring(), readers.front().ring()}.write(abi::kSiteWithoutRoom, *last);
   if (wanted && collects) collect();
   const bool on = wanted || is_always_on;
   if (is_on.exchange(on) != on || has_new_tracks) session.apply();
+  if (pause) pause->duration_ns = readers.front().ring().clock_ns() - pause->start_ns;
   if (!wanted || collects) return;
   for (TrackReader& reader : readers) fetch_in_passing(reader);
 }

@@ -48,6 +48,7 @@ class Tracer {
 
     // The thread's own.
     std::vector<TrackReader> readers;
+    std::optional<abi::Mark> pause;  ///< Of the last round.
     u64 rounds = 0;
     std::atomic<u64> collected_for{0};
     bool was_wanted = false;

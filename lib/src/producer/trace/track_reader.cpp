@@ -6,6 +6,8 @@ namespace {
 /// A writer stores so many slots before its head.
 constexpr u32 kSlotsAtOnce = 3;
 
+u32 distance(u32 from_slot, u32 to_slot) { return (to_slot - from_slot) % abi::kSlotCycle; }
+
 abi::Mark mark_of(const abi::TrackSlot& slot, const abi::TrackSlot& times, const abi::TrackSlot& place) {
   const u32 end_high = times.words[2];
   const u64 start_ns = join(slot.words[1], end_high - static_cast<u16>(end_high - times.words[1]));
@@ -23,12 +25,11 @@ abi::Mark mark_of(const abi::TrackSlot& slot, const abi::TrackSlot& times, const
 TrackReader::TrackReader(std::shared_ptr<EventRing> ring)
     : ring_{std::move(ring)},
       tracks_{ring_->tracks()},
-      heads_(tracks_.heads != nullptr ? tracks_.last + 1 : 0),
+      heads_(tracks_.first != nullptr ? tracks_.last + 1 : 0),
       cursors_(heads_.size()) {}
 
 bool TrackReader::look() {
-  std::vector<abi::TrackHead> heads(heads_.size());
-  if (!heads.empty()) ring_->fetch_to(heads.data(), tracks_.heads, heads.size() * sizeof heads[0]);
+  const std::vector<abi::TrackHead> heads = ring_->fetch_heads(tracks_);
   const auto slots = &abi::TrackHead::slots;
   quiet_looks_ = std::ranges::equal(std::exchange(heads_, heads), heads, {}, slots, slots) ? quiet_looks_ + 1 : 0;
   return quiet_looks_ == 0;
@@ -40,10 +41,10 @@ void TrackReader::skip() {
     if (cursors_[track].slots == head.slots) continue;
     // The next mark may rely on a context that lies before it.
     const u32 back = static_cast<u32>(
-        std::min<u64>(abi::kSlotsPerContext + kSlotsAtOnce, head.marks < abi::kTrackSlots ? head.slots : ~0U));
+        std::min<u64>(abi::kSlotsPerContext + kSlotsAtOnce, head.marks() < abi::kTrackSlots ? head.slots : ~0U));
     cursors_[track].slots = head.slots - back;
     read_track(track, [](u32 /*site*/, const abi::Mark& /*mark*/) {});
-    cursors_[track].marks = head.marks;
+    cursors_[track].marks = head.marks();
   }
 }
 
@@ -51,8 +52,9 @@ void TrackReader::rewind() { std::ranges::fill(cursors_, Cursor{}); }
 
 u32 TrackReader::unread_slots(u32 track) const {
   const bool has_lapped =
-      heads_[track].marks > cursors_[track].marks + abi::kTrackSlots;  // Even if the slots have wrapped.
-  return has_lapped ? abi::kTrackSlots : std::min(heads_[track].slots - cursors_[track].slots, abi::kTrackSlots);
+      heads_[track].marks() > cursors_[track].marks + abi::kTrackSlots;  // Even if the slots have wrapped.
+  return has_lapped ? abi::kTrackSlots
+                    : std::min(distance(cursors_[track].slots, heads_[track].slots), abi::kTrackSlots);
 }
 
 u64 TrackReader::unread(u32 least_slots) const {
@@ -71,15 +73,15 @@ void TrackReader::read(u32 least_slots, const Visit& visit) {
 /// Any that have been overwritten meanwhile have another tag than they should.
 std::vector<abi::TrackSlot> TrackReader::fetch(u32 track, u32 first, u32 end) const {
   std::vector<abi::TrackSlot> slots(end - first);
-  const abi::TrackSlot* all = tracks_.slots + std::size_t{track} * abi::kTrackSlots;
+  const abi::TrackSlot* all = &tracks_.first[track].slots[0];
   const std::size_t before_wrap = std::min<std::size_t>(slots.size(), abi::kTrackSlots - first % abi::kTrackSlots);
   ring_->fetch_to(slots.data(), all + first % abi::kTrackSlots, before_wrap * sizeof slots[0]);
   ring_->fetch_to(slots.data() + before_wrap, all, (slots.size() - before_wrap) * sizeof slots[0]);
   if (ring_->is_on_gpu()) return slots;
   // A host thread stores a slot in halves.
   abi::TrackHead now{};
-  ring_->fetch_to(&now, tracks_.heads + track, sizeof now);
-  for (u32 i = 0; i < slots.size() && now.slots + kSlotsAtOnce - (first + i) > abi::kTrackSlots; ++i)
+  ring_->fetch_to(&now, &tracks_.first[track].head, sizeof now);
+  for (u32 i = 0; i < slots.size() && distance(first + i, now.slots + kSlotsAtOnce) > abi::kTrackSlots; ++i)
     slots[i].tag = ~abi::track_tag(0, first + i);
   return slots;
 }
@@ -88,7 +90,7 @@ void TrackReader::read_track(u32 track, const Visit& visit) {
   const abi::TrackHead& head = heads_[track];
   Cursor& cursor = cursors_[track];
   const u32 first = track == tracks_.last ? head.slots : head.slots - unread_slots(track);
-  bool has_gap = first != cursor.slots;
+  bool has_gap = distance(cursor.slots, first) != 0;
   if (has_gap) cursor.context.reset();
 
   std::vector<std::pair<u32, abi::Mark>> marks;
@@ -115,9 +117,9 @@ void TrackReader::read_track(u32 track, const Visit& visit) {
   };
   cursor.slots = head.slots;
   cursor.marks += marks.size();
-  if (has_gap && head.marks > cursor.marks) {
-    const u64 lost = head.marks - cursor.marks;
-    cursor.marks = head.marks;
+  if (has_gap && head.marks() > cursor.marks) {
+    const u64 lost = head.marks() - cursor.marks;
+    cursor.marks = head.marks();
     const abi::Mark* next = marks.empty() ? nullptr : &marks.front().second;
     give(abi::kSiteWithoutRoom, {.start_ns = next != nullptr ? next->start_ns + next->duration_ns : ring_->clock_ns(),
                                  .value = lost,

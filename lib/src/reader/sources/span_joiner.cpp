@@ -32,14 +32,14 @@ void SpanJoiner::note_open_ones(Batch& batch) {
   batch.updates.push_back({&segment_.header().progress.newest_span_ns, newest_ns_});
 }
 
-bool SpanJoiner::Launch::starts_replay(const Stretch& next, const Stretch& before) const {
-  return next.shares_a_mark_with(before, kBlockBits) || (is_replayed && next.step != before.step);
+bool SpanJoiner::Stretch::starts_replay(const Stretch& before, bool is_replayed) const {
+  return shares_a_mark_with(before, kBlockBits) || (is_replayed && step != before.step);
 }
 
 void SpanJoiner::count_open(Launch& launch) {
   u64 open = launch.stretches.empty() ? 0 : 1;
   for (std::size_t i = 1; i < launch.stretches.size(); ++i)
-    open += launch.starts_replay(launch.stretches[i], launch.stretches[i - 1]) ? 1U : 0U;
+    open += launch.stretches[i].starts_replay(launch.stretches[i - 1], launch.is_replayed || open > 1) ? 1U : 0U;
   open_ += open - std::exchange(launch.open, open);
   has_changed_ = true;
 }
@@ -51,6 +51,7 @@ void SpanJoiner::Stretch::join(const Stretch& other) {
   first_end_ns = std::min(first_end_ns, other.first_end_ns);
   end_ns = std::max(end_ns, other.end_ns);
   is_spoiled = is_spoiled || other.is_spoiled;
+  follows_gap = follows_gap || other.follows_gap;
   std::ranges::transform(lowest_blocks, other.lowest_blocks, lowest_blocks.begin(), std::ranges::max);
   for (std::size_t i = 0; i < first_blocks.size(); ++i) {
     if (first_blocks[i] == 0 || (is_earlier && other.first_blocks[i] != 0)) first_blocks[i] = other.first_blocks[i];
@@ -88,6 +89,7 @@ void SpanJoiner::add(Batch& batch, const Site& site, const abi::GroupHead& head,
   const u64 alive_ns =
       std::min(part.start_ns, end_ns - static_cast<u64>(piece.lowest_block != 0 ? std::max(age_ns, 0) : 0));
   part.is_spoiled = part.is_spoiled || alive_ns < gap_ns_;
+  part.follows_gap = std::chrono::nanoseconds{alive_ns - gap_ns_} < kQuietFor;
 
   Launch& launch = find(batch, join(piece.launch, site.id));
   launch.site = &site;
@@ -115,7 +117,7 @@ void SpanJoiner::add(Batch& batch, const Site& site, const abi::GroupHead& head,
 void SpanJoiner::settle_oldest(Batch& batch, Launch& launch) {
   const Stretch& oldest = launch.stretches.front();
   Stretch* next = launch.stretches.size() > 1 ? &launch.stretches[1] : nullptr;
-  if (next == nullptr || launch.starts_replay(*next, oldest)) {
+  if (next == nullptr || next->starts_replay(oldest, launch.is_replayed)) {
     launch.is_replayed = true;
     report(batch, *launch.site, oldest);
   } else {
@@ -152,7 +154,9 @@ SpanJoiner::Launches::iterator SpanJoiner::finish(Batch& batch, Launches::iterat
 }
 
 void SpanJoiner::report(Batch& batch, const Site& site, const Stretch& stretch) {
-  if (stretch.is_spoiled || stretch.start_ns > stretch.end_ns || site.cell == 0)
+  // Block zero starts first. If it did so after a gap, then so did its launch.
+  const bool may_lack_start = stretch.follows_gap && (stretch.lowest_blocks[0] & kBlockBits) != kBlockBits;
+  if (stretch.is_spoiled || may_lack_start || stretch.start_ns > stretch.end_ns || site.cell == 0)
     return accounts_->lose(Loss::kUntimed, 1);
   const Site*& durations = durations_[site.id];
   if (durations == nullptr) durations = &sites_->numbers_site(batch, site.name, "Q", {Role::kDurationNs});

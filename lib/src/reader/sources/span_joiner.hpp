@@ -42,6 +42,7 @@ class SpanJoiner {
     u64 end_ns = 0;
     u64 step = abi::kNoStep;  ///< Of the last piece.
     bool is_spoiled = false;
+    bool follows_gap = false;  ///< So closely that earlier pieces of its launch may have been missed.
     /// For each stripe, the block_mark() of the first piece and the greatest; or zero.
     std::array<u64, abi::kSpanStripes> first_blocks{};
     std::array<u64, abi::kSpanStripes> lowest_blocks{};
@@ -49,6 +50,7 @@ class SpanJoiner {
     void join(const Stretch& other);
     /// Whether both have a mark that is the same in these bits.
     [[nodiscard]] bool shares_a_mark_with(const Stretch& other, u64 bits) const;
+    [[nodiscard]] bool starts_replay(const Stretch& before, bool is_replayed) const;
   };
 
   /// All pieces with one launch id, which the replays of a graph share.
@@ -65,8 +67,6 @@ class SpanJoiner {
     u64 gaps = 0;  ///< How many there had been by then.
     u64 open = 0;  ///< How many durations the stretches would make now.
     bool is_replayed = false;
-
-    [[nodiscard]] bool starts_replay(const Stretch& next, const Stretch& before) const;
   };
 
   using Launches = std::list<Launch>;

@@ -69,6 +69,8 @@ void WaitWatch::look(Batch& batch, WriterClock& clock, Clock::time_point now, bo
   any_open_ = count != 0;
 
   const bool on_gpu = segment_.description().on_gpu != 0;
+  // Then the waits are only evidence of where it happened.
+  const bool has_faulted = (load_shared(&segment_.header().status.flags) & abi::kFaulted) != 0;
   const i64 unix_ns = unix_time_ns();
   std::map<u32, Group> groups;
   std::set<Block> stalled_blocks;
@@ -89,26 +91,28 @@ void WaitWatch::look(Batch& batch, WriterClock& clock, Clock::time_point now, bo
     if (group.values.size() <= kShownValues && std::ranges::find(group.values, values) == group.values.end())
       group.values.push_back(values);
     longest = std::max(longest, group.seconds = std::max(group.seconds, age.count()));
-    if (age < stall_after_) continue;
+    if (age < stall_after_ || has_faulted) continue;
     ++stalled;
     is_news = is_news || !named_sites_.contains(static_cast<u16>(wait.site));
     if (on_gpu) stalled_blocks.insert(block);
   }
 
-  std::string text;
+  std::vector<std::string> texts{""};  // As many as it takes to name every site.
   for (const auto& [id, group] : groups) {
-    if (text.size() < abi::kMaxEventBytes)
-      text += (text.empty() ? "" : "; ") + describe(*sites_->find(batch, id), group, on_gpu);
+    const std::string text = describe(*sites_->find(batch, id), group, on_gpu);
+    if (!texts.back().empty() && texts.back().size() + 2 + text.size() > abi::kMaxEventBytes) texts.emplace_back();
+    texts.back() += (texts.back().empty() ? "" : "; ") + text;
   }
-  sites_->add_waiting(batch, stalled != 0, stalled, text);
+  sites_->add_waiting(batch, stalled != 0, stalled, texts.size() == 1 ? texts[0] : texts[0] + "; " + texts[1]);
   if (stalled != 0) stalled_seconds_ = std::round(longest * 10) / 10;
   std::erase_if(named_sites_, [&](u32 id) { return stalled == 0 || !groups.contains(id); });
   if (is_news) {
     is_stalled_ = true;
     for (const auto& [id, group] : groups) named_sites_.insert(id);
     const Event event{"stalled", Level::kWarn, "stalled: {waits}", {"waits", "warps", "seconds", "blocks"}, true};
-    sites_->add_event(batch, event, abi::kNoStep, {text, stalled, stalled_seconds_, ranges_of(stalled_blocks)});
-  } else if (stalled == 0 && std::exchange(is_stalled_, false)) {
+    for (const std::string& text : texts)
+      sites_->add_event(batch, event, abi::kNoStep, {text, stalled, stalled_seconds_, ranges_of(stalled_blocks)});
+  } else if (stalled == 0 && std::exchange(is_stalled_, false) && !has_faulted) {
     sites_->add_event(batch,
                       {"recovered", Level::kWarn, "recovered: the waits ended after about {seconds} s", {}, true},
                       abi::kNoStep, {stalled_seconds_});

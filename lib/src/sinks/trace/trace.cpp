@@ -32,6 +32,7 @@ Track::Key key_of(u64 session, const Slice& slice) {
   const bool on_gpu = mark.on_gpu != 0;
   switch (slice.kind) {
     case SliceKind::kMark:
+      if (mark.kind == abi::MarkKind::kPause) return {session, Track::kWholeJob, SliceKind::kDuration, 0};
       if (!on_gpu) return {session, Track::kHostThreads, slice.kind, mark.block_x};
       return {session, Track::kFirstMultiprocessor + mark.track / abi::kWarpsPerMultiprocessor, slice.kind,
               mark.track % abi::kWarpsPerMultiprocessor};
@@ -146,7 +147,7 @@ std::vector<Track> Trace::tracks() const {
       const Track::Key key = key_of(piece.header.session, slice);
       if (last == by_key.end() || last->first != key) last = by_key.try_emplace(key).first;
       if (slice.is(abi::MarkKind::kOpenWait) && has_ended({&slice, &piece}, last->second)) continue;
-      if (slice.kind == SliceKind::kMark) drop_earlier_part(last->second, {&slice, &piece});
+      if (key.kind == SliceKind::kMark) drop_earlier_part(last->second, {&slice, &piece});
       last->second.push_back({&slice, &piece});
     }
   }

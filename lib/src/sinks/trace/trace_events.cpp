@@ -80,7 +80,8 @@ void append_description(Buffer& out, const Track::Entry& entry) {
   if (slice.kind == SliceKind::kStep) {
     out.append(fmt::format("step {}", slice.mark.value));
   } else {
-    append_escaped(out, slice.is(MarkKind::kGap) ? "(gap)" : std::string_view{entry.name()}, Escaping::kJson);
+    const char* own = slice.is(MarkKind::kGap) ? "(gap)" : slice.is(MarkKind::kPause) ? "(regions off)" : nullptr;
+    append_escaped(out, own != nullptr ? own : std::string_view{entry.name()}, Escaping::kJson);
   }
   out.append(R"(","args":{)");
   if (slice.kind == SliceKind::kMark) append_mark_arguments(out, slice.mark);
@@ -91,13 +92,21 @@ void append_description(Buffer& out, const Track::Entry& entry) {
 }  // namespace
 
 TraceEvents::TraceEvents(const Trace& trace, std::vector<Track> tracks) : trace_{&trace}, rows_(tracks.size()) {
+  std::mutex counting;
   in_parallel(tracks.size(), [&](std::size_t i) {
     const Track track = std::move(tracks[i]);
     rows_[i] = {track.key, into_lanes(events_of(track))};
-    rows_[i].crowded_out = track.entries.size();
-    for (const std::vector<Event>& lane : rows_[i].lanes) rows_[i].crowded_out -= lane.size();
-    for (const Track::Entry& entry : track.entries)
-      rows_[i].overwritten += entry.slice->is(MarkKind::kGap) ? entry.slice->mark.value : 0;
+    Counts own;
+    for (const std::vector<Event>& lane : rows_[i].lanes) own.slices += lane.size();
+    for (const Track::Entry& entry : track.entries) {
+      own.overwritten += entry.slice->is(MarkKind::kGap) ? entry.slice->mark.value : 0;
+      own.paused_ns += entry.slice->is(MarkKind::kPause) ? entry.slice->mark.duration_ns : 0;
+    }
+    const std::scoped_lock lock{counting};
+    counts_.slices += own.slices;
+    counts_.overwritten += own.overwritten;
+    counts_.crowded_out += track.entries.size() - own.slices;
+    counts_.paused_ns += own.paused_ns;
   });
   start_ns_ = std::numeric_limits<i64>::max();
   u32 last_id = 0;
@@ -167,8 +176,8 @@ std::vector<std::vector<TraceEvents::Event>> TraceEvents::into_lanes(const std::
 void TraceEvents::append_names(Buffer& out) const {
   out.append(kStart);
   if (!rows_.empty()) out.append(fmt::format(R"("start_unix_ns":"{}",)", start_ns_));
-  out.append(fmt::format(R"("overwritten":{},"left_out":{}}},"traceEvents":[)", overwritten(),
-                         trace_->evicted() + trace_->skipped() + crowded_out()));
+  out.append(fmt::format(R"("overwritten":{},"left_out":{}}},"traceEvents":[)", counts_.overwritten,
+                         trace_->evicted() + trace_->skipped() + counts_.crowded_out));
   u32 process = 0;
   const auto name = [&](const char* what, u32 thread, const std::string& text) {
     out.append(fmt::format(R"({0}{{"ph":"M","pid":{1},"tid":{2},"name":"{3}_name","args":{{"name":"{4}"}}}},)"
@@ -203,24 +212,6 @@ void TraceEvents::append(Buffer& out, std::size_t part) const {
     out.append(R"(,"cat":"gpulog","name":")");
     append_description(out, event.entry);
   }
-}
-
-u64 TraceEvents::slices() const {
-  u64 count = 0;
-  for (const Part& part : parts_) count += part.events.size();
-  return count;
-}
-
-u64 TraceEvents::crowded_out() const {
-  u64 count = 0;
-  for (const Row& row : rows_) count += row.crowded_out;
-  return count;
-}
-
-u64 TraceEvents::overwritten() const {
-  u64 count = 0;
-  for (const Row& row : rows_) count += row.overwritten;
-  return count;
 }
 
 }  // namespace gpulog

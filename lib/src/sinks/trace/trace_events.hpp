@@ -21,9 +21,13 @@ class TraceEvents {
   /// Several threads may call it at once.
   void append(Buffer& out, std::size_t part) const;
 
-  [[nodiscard]] u64 slices() const;
-  [[nodiscard]] u64 overwritten() const;
-  [[nodiscard]] u64 crowded_out() const;  ///< Slices that would have needed more than kMostLanes.
+  struct Counts {
+    u64 slices = 0;
+    u64 overwritten = 0;
+    u64 crowded_out = 0;  ///< Slices that would have needed more than kMostLanes.
+    u64 paused_ns = 0;
+  };
+  [[nodiscard]] const Counts& counts() const { return counts_; }
 
  private:
   struct Event {
@@ -34,8 +38,6 @@ class TraceEvents {
   struct Row {
     Track::Key key;
     std::vector<std::vector<Event>> lanes;
-    u64 overwritten = 0;
-    u64 crowded_out = 0;
     u32 process = 0;
     u32 first_thread = 0;
   };
@@ -52,6 +54,7 @@ class TraceEvents {
   const Trace* trace_;
   std::vector<Row> rows_;
   std::vector<Part> parts_;
+  Counts counts_;
   i64 start_ns_ = 0;
 };
 

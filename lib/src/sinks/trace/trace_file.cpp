@@ -86,17 +86,20 @@ class PartWriter {
 };
 
 std::string describe(const std::string& path, const Trace& trace, const TraceEvents& events) {
-  const u64 slices = events.slices();
+  const auto [slices, overwritten, crowded_out, paused_ns] = events.counts();
   std::string text =
       fmt::format("gpulog: {} has {} slice{}; {}\n", escaped(path, Escaping::kTerminal), slices, slices == 1 ? "" : "s",
                   slices == 0 ? "no region, step, timer or message has ended in it" : "open it in Perfetto");
-  if (events.crowded_out() != 0) {
+  if (crowded_out != 0) {
     text += fmt::format("gpulog: {} slices were left out, because more than {} overlapped on their track\n",
-                        events.crowded_out(), TraceEvents::kMostLanes);
+                        crowded_out, TraceEvents::kMostLanes);
   }
-  if (events.overwritten() != 0) {
-    text += fmt::format("gpulog: {} older marks were overwritten on their tracks, and show as gaps\n",
-                        events.overwritten());
+  if (overwritten != 0) {
+    text += fmt::format("gpulog: {} older marks were overwritten on their tracks, and show as gaps\n", overwritten);
+  }
+  if (paused_ns != 0) {
+    text += fmt::format("gpulog: regions were off for {:.3f} s, while the end of another trace was fetched\n",
+                        static_cast<double>(paused_ns) / 1e9);
   }
   if (trace.evicted() != 0)
     text += fmt::format("gpulog: the oldest {} slices were left out, to keep the file within 2 GB\n", trace.evicted());

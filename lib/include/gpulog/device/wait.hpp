@@ -1,0 +1,110 @@
+// The object behind GPULOG_WAIT. abi::WaitTable has the layout.
+#pragma once
+
+#include "gpulog/device/region.hpp"
+
+namespace gpulog::detail {
+
+/// Keeps the calling lanes in a table for as long as it lives. It is a region too.
+template <class Site, class Module>
+class Wait {
+ public:
+  template <class Values>
+  GPULOG_INLINE explicit Wait(const Values& values, u32 levels = levels_in(Module::handle()))
+      : beginning_{levels, values}, is_open_{(levels & abi::kSessionOpen) != 0} {
+    static_assert(Layout<Values>::kRuns == 0 && Layout<Values>::kBytes <= abi::kMaxWaitBytes,
+                  "gpulog: a wait holds up to 32 bytes of values, and no strings");
+    SteadySite site = Site::steady(Module::handle());
+    if (!kOnGpu && !is_open_) return;
+    Spot* spot = take_spot(site);
+
+    const u32 now = fast_clock() | 0x800001;
+    using Note = Packed<decltype(concatenate(fields(u64{}, u32{}), values)), 0>;
+    const Note note{concatenate(fields(site.seat.block, site_ | now << 16), values)};
+    // Every lane stores the same words but for its values, and those of one of them stay.
+    store_if(is_open_, &spot->block_x, quarter_of(note.words));
+    if constexpr (Note::kBytes > 16) store_if(is_open_, &spot->values[1], quarter_of(note.words + 4));
+    if constexpr (Note::kBytes > 32) store_if(is_open_, further_of(site, spot), quarter_of(note.words + 8));
+    lane_ = within_page(spot->lanes, site.seat.lane);
+    store_if(is_open_, lane_, now >> 16);
+  }
+  Wait(const Wait&) = delete;
+  Wait& operator=(const Wait&) = delete;
+
+  /// Lanes may leave at different times, so each takes away only itself.
+  GPULOG_INLINE ~Wait() {
+    store_if(is_open_, lane_, 0U);
+    if (!GPULOG_UNLIKELY(beginning_.is_traced())) return;
+    const abi::Handle& handle = Module::handle();
+    if constexpr (kOnGpu)
+      beginning_.end(handle, TrackWriter{handle, warp_place(), earlier_lanes()}, Resolved{{site_}});
+    else
+      beginning_.end_on_host<Site>(handle);
+  }
+
+ private:
+  using Spot = abi::WaitTable::Place;
+  static constexpr u32 kTableBytes = sizeof(abi::WaitTable);
+
+  /// As a number, since the pointer is null while no session is open.
+  GPULOG_INLINE static Spot* spot_at(const SteadySite& site, u32 table, u32 place) {
+    constexpr u32 kFirst = sizeof(abi::EventControl) - sizeof(abi::EventControl::waits);
+    return bit_cast<Spot*>(bit_cast<u64>(site.handle.control) + kFirst + u64{table} * kTableBytes +
+                           place * u32{sizeof(Spot)});
+  }
+
+  GPULOG_INLINE static void* further_of(const SteadySite& site, Spot* spot) {
+    const u32 place =
+        kOnGpu
+            ? site.seat.warp_place
+            : static_cast<u32>((bit_cast<u64>(spot) - bit_cast<u64>(spot_at(site, 0, 0))) % kTableBytes / sizeof(Spot));
+    return &bit_cast<abi::WaitTable*>(bit_cast<u64>(spot) - place * sizeof(Spot))->further[place];
+  }
+
+#ifdef __CUDA_ARCH__
+  /// Only this warp uses its place in the spare tables, so plain loads tell which is free.
+  GPULOG_INLINE Spot* take_spot(SteadySite& site) {
+    site_ = site.id();
+    Spot* spot = spot_at(site, abi::first_wait_table(site.cell()), site.seat.warp_place);
+    if (GPULOG_UNLIKELY(site.is_open() & !(site.is_known() & (site.cell() != 0)))) {
+      site.find_place();
+      site_ = site.id();
+      const u32 place = smaller(warp_place(), abi::kWarpPlaces - 1);
+      u32 table = abi::first_wait_table(site.cell());
+      u32 lanes = 0;
+      GPULOG_NO_UNROLL
+      do {
+        spot = spot_at(site, table, place);
+        const Quarter first = load_cached(reinterpret_cast<const Quarter*>(spot));
+        const Quarter second = load_cached(reinterpret_cast<const Quarter*>(spot) + 1);
+        const u64 all = first.low | first.high | second.low | second.high;
+        lanes = static_cast<u32>(all) | static_cast<u32>(all >> 32);
+        table = opaque(table - 1);
+      } while ((lanes != 0) & (table < abi::kSpareWaitTables - 1));
+    }
+    return spot;
+  }
+#else
+  /// A thread is one lane, so it can take any free place with an atomic. It goes on to those of other threads.
+  Spot* take_spot(SteadySite& site) {
+    if (!site.is_known()) site.find_place();
+    site_ = site.id();
+    Spot* spot = nullptr;
+    for (u32 turn = 0; turn != abi::kSpareWaitTables * abi::kWarpPlaces; ++turn) {
+      spot = spot_at(site, abi::first_wait_table(0) - turn % abi::kSpareWaitTables,
+                     (site.seat.warp_place + turn / abi::kSpareWaitTables) % abi::kWarpPlaces);
+      if (u8 none = 0;
+          __atomic_compare_exchange_n(&spot->lanes[0], &none, 1, false, __ATOMIC_ACQ_REL, __ATOMIC_ACQUIRE))
+        break;
+    }
+    return spot;
+  }
+#endif
+
+  Beginning beginning_;
+  bool is_open_;
+  u32 site_ = 0;
+  u8* lane_ = nullptr;
+};
+
+}  // namespace gpulog::detail
