@@ -27,14 +27,12 @@ struct alignas(16) TrackSlot {
 
 inline constexpr u32 kTrackSlots = 2048;
 inline constexpr u32 kSlotCycle = 1U << 31;
-inline constexpr u32 kTrackSites = 256;
 
-/// All that a mark needs lies at a fixed distance from one pointer, since beside wgmma each load of a constant costs a
-/// matrix product 7%. No other warp stores to these lines of the cache, which would make a load three times as slow.
-struct alignas(128) Track {
-  TrackHead head;
-  u64 sites[kTrackSites];  ///< By a site's hash, its id, and above that a hash of the site, the launch and the block.
-  TrackSlot slots[kTrackSlots];
+/// One pointer serves for both. No other warp stores to these lines of the cache, which would make a load three times
+/// as slow.
+struct Track {
+  alignas(128) TrackHead head;
+  alignas(128) TrackSlot slots[kTrackSlots];
 };
 
 /// So often there is a context in any case, for the marks that outlive an older one.
@@ -51,8 +49,8 @@ GPULOG_HD constexpr u32 pack_halves(u32 low, u32 middle) { return (low & 0xffff)
 GPULOG_HD constexpr u32 track_tag(u32 id, u32 slot) { return pack_halves(id, slot); }
 
 struct Tracks {
-  Track* first;
-  u32 last;  ///< The track of every place from this one on. Its marks are only counted.
+  u32 last;      ///< The track of every place from this one on. Its marks are only counted.
+  Track* first;  ///< Null until a trace is taken.
 };
 
 enum class MarkKind : u8 {

@@ -134,7 +134,8 @@ struct RunWriter {
     const u32 end = (--runs_left == 0 ? group.quarters_left() : abi::quarters_of_run(count * kBytes)) *
                     (abi::kQuarterBytes / kStep);
     RunCursor<Run<Source, Element, kDimensions>> cursor{run};
-    u32 words[3] = {};  // A shift register, since an index that varies would put them in local memory.
+    // A shift register, since an index that varies would put them in local memory.
+    u32 words[3] = {unset_word(), unset_word(), unset_word()};
     u32 at = 0;
     GPULOG_NO_UNROLL
     do {

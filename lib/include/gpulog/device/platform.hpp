@@ -322,6 +322,12 @@ GPULOG_INLINE u32 launch_id() {
   return static_cast<u32>(id);
 }
 
+GPULOG_INLINE u32 launch_id_here() {
+  u64 id;
+  asm volatile("mov.u64 %0, %%gridid;" : "=l"(id));
+  return static_cast<u32>(id);
+}
+
 /// Adds `bytes` that stay within the pointer's page, which saves the instruction for the carry.
 template <class T>
 GPULOG_INLINE T* within_page(T* pointer, u32 bytes) {
@@ -444,6 +450,7 @@ GPULOG_INLINE u32 thread_xyz() { return 0; }
 GPULOG_INLINE u32 extent() { return 0; }
 GPULOG_INLINE u32 block_number() { return block_x(); }
 GPULOG_INLINE u32 launch_id() { return 0; }
+GPULOG_INLINE u32 launch_id_here() { return 0; }
 GPULOG_INLINE u32 warp_place() { return gpulog_host_thread_place(); }
 
 struct Seat {
@@ -491,6 +498,15 @@ template <class Word>
 GPULOG_INLINE Word opaque(Word word) {
 #ifdef __CUDA_ARCH__
   asm("" : "+r"(word));
+#endif
+  return word;
+}
+
+/// Any value, at the cost of no instruction.
+GPULOG_INLINE u32 unset_word() {
+  u32 word = 0;
+#ifdef __CUDA_ARCH__
+  asm("" : "=r"(word));
 #endif
   return word;
 }

@@ -7,102 +7,6 @@
 
 namespace gpulog::detail {
 
-/// Finds a site's id on a track. It has the members of a Lookup.
-template <class Site>
-class TrackLookup {
- public:
-  static constexpr bool kIsKnown = false;
-
-  /// `stay` is as in TrackWriter.
-  GPULOG_INLINE TrackLookup(abi::Track* track, u32 stay)
-      : word_{&track->sites[(kHash >> 32) % abi::kTrackSites]},
-        check_{stay + static_cast<u32>(kHash)},
-        seen_{load_cached(word_)} {}
-
-  [[nodiscard]] GPULOG_INLINE bool is_known(const abi::Handle& /*handle*/) const {
-    return static_cast<u32>(seen_ >> 32) == opaque(check_);
-  }
-  [[nodiscard]] GPULOG_INLINE Place place() const { return {static_cast<u32>(seen_)}; }
-
-  GPULOG_INLINE void find(const abi::Handle& handle, u32 earlier) {
-    seen_ = join(Lookup{Site::ref()}.resolve(handle, earlier).id(), check_);
-    store_if(true, word_, seen_);
-  }
-
- private:
-  static constexpr u64 kHash = Site::hash();
-
-  u64* word_;
-  u32 check_;
-  u64 seen_;
-};
-
-/// Leaves marks on the calling warp's track. The compiler can make one before a loop, and keep it in four registers.
-class TrackWriter {
- public:
-  /// `levels`, from levels_in(), keeps ptxas from loading the constants again at each turn.
-  GPULOG_INLINE TrackWriter(const abi::Handle& handle, u32 place, u32 earlier, u32 levels = 0)
-      : track_{track_at(handle.tracks, place)},
-        // A graph's replays have the same launch, but not the same constant cache.
-        stay_{mixed(mixed(mixed(block_number(), launch_id()), handle.stamp), handle.newest_context_ns) + levels},
-        earlier_{earlier} {}
-
-  template <class Site>
-  [[nodiscard]] GPULOG_INLINE TrackLookup<Site> look_up() const {
-    return {track_, stay_};
-  }
-
-  template <class Found>
-  GPULOG_INLINE void write(const abi::Handle& handle, Found site, u64 value, u64 start_ns) const {
-    auto* head = reinterpret_cast<u64*>(&track_->head);
-    const u64 seen = load_cached(head);  // Only this warp writes it, so it stays in the multiprocessor's cache.
-    const bool writes = leads(active_lanes(), earlier_);
-    const u64 end_ns = clock_ns();
-    auto slot = static_cast<u32>(seen);
-    const u32 signature =
-        mixed(mixed(mixed(mixed(stay_, high(value)), high(start_ns)), high(end_ns)), slot / abi::kSlotsPerContext);
-    if (GPULOG_UNLIKELY(writes & ((signature != high(seen)) | !site.is_known(handle)))) {
-      site.find(handle, earlier_);
-      if (Found::kIsKnown || signature != high(seen))
-        slot = write_context(handle, slot, signature, value, start_ns, end_ns);
-    }
-    put(writes, slot, site.place().id(), static_cast<u32>(value), static_cast<u32>(start_ns), static_cast<u32>(end_ns));
-    store_if(writes, head, join(slot + 1, signature));
-  }
-
- private:
-  GPULOG_INLINE static u32 high(u64 word) { return static_cast<u32>(word >> 32); }
-  GPULOG_INLINE static u32 mixed(u32 hash, u32 part) { return hash * 0x01000193 + part; }
-
-  /// As a number, since the pointer is null until a trace is taken.
-  GPULOG_INLINE static abi::Track* track_at(const abi::Tracks& tracks, u32 place) {
-    return bit_cast<abi::Track*>(bit_cast<u64>(tracks.first) + u64{smaller(place, tracks.last)} * sizeof(abi::Track));
-  }
-
-  GPULOG_INLINE void put(bool wanted, u32 slot, u32 id, u32 first, u32 second, u32 third) const {
-    store_if(wanted, &track_->slots[opaque(slot % abi::kTrackSlots)],
-             Quarter{join(pack_halves(id, slot), first), join(second, third)});
-  }
-
-  /// Returns the slot after it.
-  GPULOG_INLINE u32 write_context(const abi::Handle& handle, u32 slot, u32 signature, u64 value, u64 start_ns,
-                                  u64 end_ns) const {
-    put(true, slot, abi::kContextTimes, high(value), pack_halves(high(start_ns), handle.newest_context_ns),
-        high(end_ns));
-    put(true, slot + 1, abi::kContextPlace, block_x(), block_yz(), opaque(launch_id()));
-    const u32 next = (slot + 2) % abi::kSlotCycle;
-    store_if(true, &track_->head, Quarter{join(next, signature), load_cached(&track_->head.bias) + slot - next});
-#ifdef __CUDA_ARCH__
-    store(writable(handle, &handle.newest_context_ns), static_cast<u32>(end_ns));
-#endif
-    return next;
-  }
-
-  abi::Track* track_;
-  u32 stay_;  ///< A hash of the session, the launch and the block.
-  u32 earlier_;
-};
-
 /// What a mark keeps of its site's values: the first 8 bytes, if they begin with a number.
 template <class Values>
 inline constexpr u32 kMarkedBytes = 0;
@@ -119,62 +23,143 @@ GPULOG_HD constexpr bool is_region() {
 /// The beginning of a scope that leaves a mark, if a trace is being taken then.
 class Beginning {
  public:
+  Beginning() = default;
   template <class Values>
-  GPULOG_INLINE Beginning(u32 levels, [[maybe_unused]] const Values& values)
-      : is_traced_{(levels & abi::kTracing) != 0}, start_ns_{kOnGpu || is_traced_ ? clock_ns() : 0} {
+  GPULOG_INLINE Beginning(bool is_traced, [[maybe_unused]] const Values& values)
+      : is_traced_{is_traced}, start_ns_{kOnGpu || is_traced_ ? clock_ns() : 0} {
     if constexpr (kMarkedBytes<Values> != 0)
       value_ = join(word_of(values.first.bits, 0), kMarkedBytes<Values> == 8 ? word_of(values.first.bits, 1) : 0);
   }
 
   [[nodiscard]] GPULOG_INLINE bool is_traced() const { return is_traced_; }
+  [[nodiscard]] GPULOG_INLINE u64 start_ns() const { return start_ns_; }
+  [[nodiscard]] GPULOG_INLINE u64 value() const { return value_; }
 
-  template <class Found>
-  GPULOG_INLINE void end(const abi::Handle& handle, const TrackWriter& track, const Found& site) const {
-    track.write(handle, site, value_, start_ns_);
+ private:
+  bool is_traced_ = false;
+  u64 start_ns_ = 0;
+  u64 value_ = 0;
+};
+
+/// Leaves marks on the calling warp's track. The compiler can make one before a loop, and keep it in four registers.
+///
+/// What it does seldom takes few more. In a warp group that is short of registers, a spill makes ptxas work the
+/// kernel's own values out anew at each turn, which costs a matrix product 2.5% even while regions are off.
+class TrackWriter {
+ public:
+  TrackWriter() = default;
+  /// `stay` is a hash of the block and the launch.
+  GPULOG_INLINE TrackWriter(const abi::Handle& handle, u32 place, u32 earlier, u32 stay)
+      // As a number, since the pointer is null until a trace is taken.
+      : track_{bit_cast<abi::Track*>(bit_cast<u64>(handle.tracks.first) +
+                                     u64{smaller(place, handle.tracks.last)} * sizeof(abi::Track))},
+        // A graph's replays have the same launch, but not the same constant cache.
+        stay_{mixed(stay, handle.newest_context_ns)},
+        earlier_{earlier} {}
+
+  /// One that stays where it is made, and so takes no register until then.
+  GPULOG_INLINE static TrackWriter here(const abi::Handle& handle) {
+    return {handle, warp_place(), earlier_lanes(), stay_of(join(block_x(), block_yz()), launch_id_here())};
   }
 
-  /// The thread's session may have given way to another.
-  template <class Site>
-  GPULOG_INLINE void end_on_host(const abi::Handle& handle) const {
-    if (handle.tracks.first == nullptr) return;
-    const TrackWriter track{handle, warp_place(), 0};
-    end(handle, track, track.look_up<Site>());
+  GPULOG_INLINE static u32 stay_of(u64 block, u32 launch) {
+    return mixed(mixed(high(block), static_cast<u32>(block)), launch);
+  }
+
+  /// A launch that is running when the first trace begins may see the level, and still have no pointer.
+  [[nodiscard]] GPULOG_INLINE bool exists() const { return high(bit_cast<u64>(track_)) != 0; }
+
+  GPULOG_INLINE void write(const abi::Handle& handle, u32 site, const Beginning& beginning) const {
+    auto* head = reinterpret_cast<u64*>(&track_->head);
+    const u64 seen = load_cached(head);  // Only this warp writes it, so it stays in the multiprocessor's cache.
+    const bool writes = leads(active_lanes(), earlier_);
+    const u64 end_ns = clock_ns();
+    const u64 start_ns = beginning.start_ns();
+    const u64 value = beginning.value();
+    auto slot = static_cast<u32>(seen);
+    const u32 signature =
+        mixed(mixed(mixed(mixed(stay_, high(value)), high(start_ns)), high(end_ns)), slot / abi::kSlotsPerContext);
+    if (GPULOG_UNLIKELY(writes & (signature != high(seen)))) {
+      put_in_words(slot, abi::kContextTimes, high(value), pack_halves(high(start_ns), handle.newest_context_ns),
+                   high(end_ns));
+      put_in_words(slot + 1, abi::kContextPlace, block_x(), block_yz(), launch_id_here());
+      const u64 marks = load_cached(&track_->head.bias) + slot;
+      slot = (slot + 2) % abi::kSlotCycle;
+      store_if(true, &track_->head, Quarter{join(slot, signature), marks - slot});
+#ifdef __CUDA_ARCH__
+      store(writable(handle, &handle.newest_context_ns), static_cast<u32>(end_ns));
+#endif
+    }
+    store_if(writes, slot_at(slot),
+             Quarter{join(pack_halves(site, slot), static_cast<u32>(value)),
+                     join(static_cast<u32>(start_ns), static_cast<u32>(end_ns))});
+    store_if(writes, head, join(slot + 1, signature));
   }
 
  private:
-  bool is_traced_;
-  u64 start_ns_;
-  u64 value_ = 0;
+  GPULOG_INLINE static u32 high(u64 word) { return static_cast<u32>(word >> 32); }
+  GPULOG_INLINE static u32 mixed(u32 hash, u32 part) { return hash * 0x01000193 + part; }
+
+  [[nodiscard]] GPULOG_INLINE abi::TrackSlot* slot_at(u32 slot) const {
+    return &track_->slots[opaque(slot % abi::kTrackSlots)];
+  }
+
+  /// The tag goes first, by which a reader of the lap before knows that the rest may have changed.
+  GPULOG_INLINE void put_in_words(u32 slot, u32 id, u32 first, u32 second, u32 third) const {
+    abi::TrackSlot* to = slot_at(slot);
+    store(&to->tag, pack_halves(id, slot));
+    store(&to->words[0], first);
+    store(&to->words[1], second);
+    store(&to->words[2], third);
+  }
+
+  abi::Track* track_ = nullptr;
+  u32 stay_ = 0;
+  u32 earlier_ = 0;
 };
+
+/// The thread's session may have given way to another since the beginning, so it asks anew.
+template <class Site>
+GPULOG_INLINE void mark_on_host(const abi::Handle& handle, const Beginning& beginning) {
+  const TrackWriter track = TrackWriter::here(handle);
+  if (!track.exists()) return;
+  SteadySite site = Site::steady(handle);
+  site.find_place();
+  track.write(handle, site.id(), beginning);
+}
 
 /// `Site` is a StaticSite. `Module` gives the handle, which costs no register when it is asked for again.
 template <class Site, class Module>
 class Region {
  public:
   template <class Values>
-  GPULOG_INLINE explicit Region(const Values& values, u32 levels = levels_in(Module::handle()))
-      :
+  GPULOG_INLINE explicit Region(const Values& values) {
+    bool is_traced = (levels_in(Module::handle()) & abi::kTracing) != 0;
 #ifdef __CUDA_ARCH__
-        track_{Module::handle(), Seat{}.warp_place, Seat{}.earlier_lanes, levels},
+    SteadySite site = Site::steady(Module::handle());
+    const Seat& seat = site.seat;
+    track_ = TrackWriter{site.handle, seat.warp_place, seat.earlier_lanes, TrackWriter::stay_of(seat.block, launch_id())};
+    is_traced &= track_.exists();
+    // Here, where fewer registers are in use than at the end.
+    if (GPULOG_UNLIKELY(is_traced & !site.is_known())) site.find_place();
+    site_ = site.id();
 #endif
-        beginning_{levels, values} {
+    beginning_ = Beginning{is_traced, values};
   }
   Region(const Region&) = delete;
   Region& operator=(const Region&) = delete;
 
   GPULOG_INLINE ~Region() {
     if (!GPULOG_UNLIKELY(beginning_.is_traced())) return;
-#ifdef __CUDA_ARCH__
-    beginning_.end(Module::handle(), track_, track_.look_up<Site>());
-#else
-    beginning_.end_on_host<Site>(Module::handle());
-#endif
+    if constexpr (kOnGpu)
+      track_.write(Module::handle(), site_, beginning_);
+    else
+      mark_on_host<Site>(Module::handle(), beginning_);
   }
 
  private:
-#ifdef __CUDA_ARCH__
-  TrackWriter track_;  ///< From here the compiler can move it before a loop.
-#endif
+  TrackWriter track_;  ///< Made at the beginning, from where the compiler can move it before a loop.
+  u32 site_ = 0;
   Beginning beginning_;
 };
 

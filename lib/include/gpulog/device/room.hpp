@@ -38,8 +38,8 @@ class Claim {
       left_ = static_cast<Difference>(static_cast<Amount>(seen.low) - add_and_load(claimed(), size_));
       add(claimed(), fits() ? 0 : undo);
       const Difference lacking = left_ & static_cast<Difference>(seen.high);
-      // The pause grows with the size, so that the attempts of a whole GPU do not fill even the smallest ring.
-      pause_ns = opaque(lacking < 0 ? static_cast<u32>(size_) * 2048 + 1 : 0);
+      // The attempts of a whole GPU must neither fill the smallest ring, nor come faster than one word is added to.
+      pause_ns = opaque(lacking < 0 ? static_cast<u32>(size_) * 2048 + 200'001 : 0);
       let_time_pass(mailbox, pause_ns, turn++);
     } while (pause_ns != 0);
   }

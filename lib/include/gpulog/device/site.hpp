@@ -99,7 +99,6 @@ class Lookup {
 
 /// For a record whose site has been looked up already.
 struct Resolved {
-  static constexpr bool kIsKnown = true;
   Place known;
 
   GPULOG_INLINE static bool is_known(const abi::Handle& /*handle*/) { return true; }
@@ -111,7 +110,7 @@ GPULOG_INLINE Lookup look_up(const SiteRef& site) { return Lookup{site}; }
 GPULOG_INLINE Resolved look_up(Place place) { return {place}; }
 
 /// A site that is on whenever a session is, and so may stand in a kernel's innermost loop. A load would hold its warp
-/// up there, so on a GPU it keeps a `mirror` of its place in constant memory.
+/// up there, so on a GPU it keeps a `mirror` of its place in constant memory, unless it lacks a cell that it needs.
 class SteadySite {
  public:
   GPULOG_INLINE SteadySite(const abi::Handle& ring, const SiteRef& site, const u64* mirror)
@@ -130,13 +129,13 @@ class SteadySite {
     return true;
   }
 
-  /// In an open session.
+  /// In a ring that is known to be there.
   GPULOG_INLINE void find_place() {
     lookup_ = Lookup{site_};
     if (lookup_.is_known(handle)) return;
     lookup_.find(handle, earlier_lanes());
 #ifdef __CUDA_ARCH__
-    store(writable(handle, mirror_), join(lookup_.place().bits, handle.stamp));
+    store_if(site_.share == 0 || cell() != 0, writable(handle, mirror_), join(lookup_.place().bits, handle.stamp));
 #endif
   }
 

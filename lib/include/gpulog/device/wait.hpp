@@ -10,13 +10,21 @@ template <class Site, class Module>
 class Wait {
  public:
   template <class Values>
-  GPULOG_INLINE explicit Wait(const Values& values, u32 levels = levels_in(Module::handle()))
-      : beginning_{levels, values}, is_open_{(levels & abi::kSessionOpen) != 0} {
+  GPULOG_INLINE explicit Wait(const Values& values) {
     static_assert(Layout<Values>::kRuns == 0 && Layout<Values>::kBytes <= abi::kMaxWaitBytes,
                   "gpulog: a wait holds up to 32 bytes of values, and no strings");
     SteadySite site = Site::steady(Module::handle());
+    is_open_ = site.is_open();
     if (!kOnGpu && !is_open_) return;
-    Spot* spot = take_spot(site);
+    Spot* spot = spot_at(site, abi::first_wait_table(site.cell()), site.seat.warp_place);
+    if (!kOnGpu || GPULOG_UNLIKELY(is_open_ & !site.is_known())) {
+      site.find_place();
+      spot = take_spot(site);
+    }
+    site_ = site.id();
+    // Not by levels_in(). ptxas would then load it anew for the next site, and a load of a constant that follows a
+    // store costs a matrix product 15%.
+    beginning_ = Beginning{(site.handle.levels & abi::kTracing) != 0, values};
 
     const u32 now = fast_clock() | 0x800001;
     using Note = Packed<decltype(concatenate(fields(u64{}, u32{}), values)), 0>;
@@ -36,10 +44,11 @@ class Wait {
     store_if(is_open_, lane_, 0U);
     if (!GPULOG_UNLIKELY(beginning_.is_traced())) return;
     const abi::Handle& handle = Module::handle();
-    if constexpr (kOnGpu)
-      beginning_.end(handle, TrackWriter{handle, warp_place(), earlier_lanes()}, Resolved{{site_}});
-    else
-      beginning_.end_on_host<Site>(handle);
+    if constexpr (kOnGpu) {
+      if (const TrackWriter track = TrackWriter::here(handle); track.exists()) track.write(handle, site_, beginning_);
+    } else {
+      mark_on_host<Site>(handle, beginning_);
+    }
   }
 
  private:
@@ -63,32 +72,25 @@ class Wait {
 
 #ifdef __CUDA_ARCH__
   /// Only this warp uses its place in the spare tables, so plain loads tell which is free.
-  GPULOG_INLINE Spot* take_spot(SteadySite& site) {
-    site_ = site.id();
-    Spot* spot = spot_at(site, abi::first_wait_table(site.cell()), site.seat.warp_place);
-    if (GPULOG_UNLIKELY(site.is_open() & !(site.is_known() & (site.cell() != 0)))) {
-      site.find_place();
-      site_ = site.id();
-      const u32 place = smaller(warp_place(), abi::kWarpPlaces - 1);
-      u32 table = abi::first_wait_table(site.cell());
-      u32 lanes = 0;
-      GPULOG_NO_UNROLL
-      do {
-        spot = spot_at(site, table, place);
-        const Quarter first = load_cached(reinterpret_cast<const Quarter*>(spot));
-        const Quarter second = load_cached(reinterpret_cast<const Quarter*>(spot) + 1);
-        const u64 all = first.low | first.high | second.low | second.high;
-        lanes = static_cast<u32>(all) | static_cast<u32>(all >> 32);
-        table = opaque(table - 1);
-      } while ((lanes != 0) & (table < abi::kSpareWaitTables - 1));
-    }
+  GPULOG_INLINE static Spot* take_spot(const SteadySite& site) {
+    Spot* spot = nullptr;
+    const u32 place = smaller(warp_place(), abi::kWarpPlaces - 1);
+    u32 table = abi::first_wait_table(site.cell());
+    u32 lanes = 0;
+    GPULOG_NO_UNROLL
+    do {
+      spot = spot_at(site, table, place);
+      const Quarter first = load_cached(reinterpret_cast<const Quarter*>(spot));
+      const Quarter second = load_cached(reinterpret_cast<const Quarter*>(spot) + 1);
+      const u64 all = first.low | first.high | second.low | second.high;
+      lanes = static_cast<u32>(all) | static_cast<u32>(all >> 32);
+      table = opaque(table - 1);
+    } while ((lanes != 0) & (table < abi::kSpareWaitTables - 1));
     return spot;
   }
 #else
   /// A thread is one lane, so it can take any free place with an atomic. It goes on to those of other threads.
-  Spot* take_spot(SteadySite& site) {
-    if (!site.is_known()) site.find_place();
-    site_ = site.id();
+  static Spot* take_spot(const SteadySite& site) {
     Spot* spot = nullptr;
     for (u32 turn = 0; turn != abi::kSpareWaitTables * abi::kWarpPlaces; ++turn) {
       spot = spot_at(site, abi::first_wait_table(0) - turn % abi::kSpareWaitTables,
@@ -102,9 +104,9 @@ class Wait {
 #endif
 
   Beginning beginning_;
-  bool is_open_;
   u32 site_ = 0;
   u8* lane_ = nullptr;
+  bool is_open_ = false;
 };
 
 }  // namespace gpulog::detail

@@ -42,22 +42,19 @@ detail::SiteRef RunTimeSite::in(const abi::Handle& handle, Gpu* gpu) const {
 }
 
 void write_from_host(const abi::Handle& handle, const RunTimeSite& site, const Site& parsed, std::string_view bytes) {
-  // A lane's bytes, in which each run starts a quarter.
-  std::array<char, abi::kMaxGroupQuarters / 32 * abi::kQuarterBytes>
-      lane;  // NOLINT(cppcoreguidelines-pro-type-member-init)
-  char* end = std::fill_n(lane.data(), abi::kThreadBytes, 0);
-  const auto add = [&](u32 count, u32 room) {
-    end = std::fill_n(std::copy_n(bytes.data(), count, end), room - count, 0);
-    bytes.remove_prefix(count);
-  };
+  // NOLINTNEXTLINE(cppcoreguidelines-pro-type-member-init): only what is filled is read.
+  std::array<char, abi::kMaxGroupQuarters / 32 * abi::kQuarterBytes> memory;
+  detail::LaneBuilder lane{memory.data(), parsed.value_bytes};
+  lane.add_values(bytes.data(), parsed.value_bytes);
   const Payload payload{parsed, bytes};
-  add(parsed.value_bytes,
-      abi::round_up(abi::kThreadBytes + parsed.value_bytes, abi::kQuarterBytes) - abi::kThreadBytes);
+  const char* run = bytes.data() + parsed.value_bytes;
   for (const Value& value : parsed.values) {
-    if (const u32 count = payload.run_bytes(value); value.shape.is_run)
-      add(count, abi::quarters_of_run(count) * abi::kQuarterBytes);
+    if (!value.shape.is_run) continue;
+    lane.extend_run(run, payload.run_bytes(value));
+    run += lane.run_size();
+    lane.end_run();
   }
-  write_lane(handle, site.in(handle, nullptr), lane.data(), static_cast<u32>(end - lane.data()));
+  lane.write(handle, site.in(handle, nullptr));
 }
 
 }  // namespace gpulog

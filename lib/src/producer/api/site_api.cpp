@@ -48,7 +48,7 @@ void launch(SessionCore* session, const gpulog_site& site, std::span<const gpulo
   for (const gpulog_source& source : sources) {
     gather.sources[gather.count] = {static_cast<const char*>(source.column), source.constant,
                                     values[gather.count].type.bytes};
-    ++gather.count;
+    gather.value_bytes += values[gather.count++].type.bytes;
   }
   gather.wanted = rows != nullptr ? rows->wanted : nullptr;
   gather.site = site.site->in(handle, session->gpu());

@@ -42,15 +42,12 @@ extern "C" __global__ void gpulog_kernel_gather(const __grid_constant__ Gather g
   const u64 row = blockIdx.x + gridDim.x * (blockIdx.y + u64{gridDim.y} * blockIdx.z);
   if (gather.wanted != nullptr && gather.wanted[row] == 0) return;
   char bytes[abi::kThreadBytes + Gather::kMaxValues * sizeof(u64) + abi::kQuarterBytes];
-  u32 size = abi::kThreadBytes;
+  LaneBuilder lane{bytes, gather.value_bytes};
   for (u32 i = 0; i < gather.count; ++i) {
     const Gather::Source& source = gather.sources[i];
-    memcpy(
-        bytes + size,
+    lane.add_values(
         source.column != nullptr ? source.column + row * source.bytes : reinterpret_cast<const char*>(&source.constant),
         source.bytes);
-    size += source.bytes;
   }
-  while (size % abi::kQuarterBytes != 0) bytes[size++] = 0;
-  write_lane(gather.handle, gather.site, bytes, size);
+  lane.write(gather.handle, gather.site);
 }

@@ -181,7 +181,7 @@ void ModuleBinder::set(const abi::Handle& handle) {
       abi::Handle own = handle;
       own.own_address = std::bit_cast<void*>(binding.address);
       // A region that began in an earlier session may still need its tracks.
-      const std::size_t end = handle.tracks.first != nullptr ? sizeof own : offsetof(abi::Handle, tracks);
+      const std::size_t end = handle.tracks.first != nullptr ? sizeof own : offsetof(abi::Handle, tracks.first);
       gpu_->write(binding.address + kRestAt, reinterpret_cast<const char*>(&own) + kRestAt, end - kRestAt);
     }
     if (written.levels != handle.levels) gpu_->write(binding.address + kLevelsAt, &handle.levels, sizeof handle.levels);

@@ -51,6 +51,7 @@ EventRing::EventRing(RingContext context, u32 slots)
   const SegmentView& view = segment_->view();
   handle_ = abi::handle_for(control_, segment_->expose<char>(0), view.description(), last_stamp += 2);
   const abi::EventCounters counters = abi::first_counters(view.description(), segment_totals());
+  tracks_.last = gpu_ != nullptr ? gpu_->multiprocessors() * abi::kWarpsPerMultiprocessor : abi::kWarpPlaces - 1;
   write(&control_->counters, &counters, sizeof counters);
 }
 
@@ -71,12 +72,11 @@ std::optional<Gpu::ClockPoint> EventRing::clock_point() const {
 }
 
 void EventRing::add_tracks() {
-  const u32 last = gpu_ != nullptr ? gpu_->multiprocessors() * abi::kWarpsPerMultiprocessor : abi::kWarpPlaces - 1;
-  const std::size_t bytes = (last + 1) * sizeof(abi::Track);
+  const std::size_t bytes = (tracks().last + 1) * sizeof(abi::Track);
   abi::Track* first = SpareTracks::of_this_process()->take(gpu_);
   first != nullptr ? clear(first, bytes) : void(first = allocate<abi::Track>(bytes));
   const std::scoped_lock lock{mutex_};
-  tracks_ = {first, last};
+  tracks_.first = first;
 }
 
 std::vector<abi::TrackHead> EventRing::fetch_heads(const abi::Tracks& tracks) const {
@@ -92,7 +92,7 @@ std::vector<abi::TrackHead> EventRing::fetch_heads(const abi::Tracks& tracks) co
 
 void EventRing::pass_tracks_on() {
   const std::scoped_lock lock{mutex_};
-  if (tracks_.first != nullptr) SpareTracks::of_this_process()->add(gpu_, std::exchange(tracks_, {}).first);
+  if (tracks_.first != nullptr) SpareTracks::of_this_process()->add(gpu_, std::exchange(tracks_.first, nullptr));
 }
 
 abi::Tracks EventRing::tracks() const {

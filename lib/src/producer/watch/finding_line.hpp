@@ -11,42 +11,23 @@ inline constexpr const char* kFindingFormats[] = {
     "; largest magnitudes before it: {before_1} {magnitude_1:.3g}", ", {before_2} {magnitude_2:.3g}",
     ", {before_3} {magnitude_3:.3g}"};
 
-/// Lays a record out as write_lane takes it.
-class LineBuilder {
+class LineBuilder : public LaneBuilder {
  public:
-  GPULOG_INLINE LineBuilder(char* bytes, u32 value_bytes)
-      : bytes_{bytes}, end_{abi::quarters_for(abi::kThreadBytes + value_bytes) * abi::kQuarterBytes} {}
+  GPULOG_INLINE LineBuilder(char* bytes, u32 value_bytes) : LaneBuilder{bytes, value_bytes} {}
 
   template <class T>
   GPULOG_INLINE void add_value(T value) {
-    memcpy(bytes_ + next_value_, &value, sizeof value);
-    next_value_ += static_cast<u32>(sizeof value);
+    add_values(&value, sizeof value);
   }
 
   /// Of a longer `text`, the end is kept.
   GPULOG_INLINE void add_text(const char* text, u32 most = tripwire::kMostNameBytes, const char* prefix = "") {
-    const u32 began = end_;
     const u32 length = abi::length_of(text);
-    append(prefix);
-    append(text + length - smaller(length, most));
-    add_value(static_cast<u16>(end_ - began));
-    for (const u32 end = began + abi::quarters_of_run(end_ - began) * abi::kQuarterBytes; end_ != end;)
-      bytes_[end_++] = 0;
+    extend_run(prefix, abi::length_of(prefix));
+    extend_run(text + length - smaller(length, most), smaller(length, most));
+    add_value(static_cast<u16>(run_size()));
+    end_run();
   }
-
-  GPULOG_INLINE void write(const abi::Handle& handle, const SiteRef& site) const {
-    write_lane(handle, site, bytes_, end_);
-  }
-
- private:
-  GPULOG_INLINE void append(const char* text) {
-    GPULOG_NO_UNROLL
-    while (*text != 0) bytes_[end_++] = *text++;
-  }
-
-  char* bytes_;
-  u32 next_value_ = abi::kThreadBytes;
-  u32 end_;
 };
 
 GPULOG_HD constexpr bool is_backward(Part part) { return part == Part::kGradient || part == Part::kPassedBack; }
