@@ -66,6 +66,20 @@ def test_a_larger_compiled_model_names_the_block_around_the_fault(log, part, bla
     assert log.faults() == [(1, blamed, "forward", "NaN")]
 
 
+@pytest.mark.parametrize("kind", ["llama", "sequential"])
+def test_a_model_that_has_run_compiled_already_is_watched_within(log, kind):
+    model, arguments = (llama(2), {"input_ids": tokens()}) if kind == "llama" else (blocks(), {"input": rows()})
+    run = torch.compile(model, backend=BACKEND)
+    run(**arguments)
+    gpulog.torch.watch(model)
+    block = "model.layers.1" if kind == "llama" else "1"
+    next(model.get_submodule(block).parameters()).data[0] = NAN
+    gpulog.step()
+    run(**arguments)
+    ((_, module, _, _),) = log.faults()
+    assert module.startswith(block)
+
+
 def test_the_line_has_the_magnitudes_before_it_and_the_metrics_count_it(log):
     model, x = blocks(), rows()
     gpulog.torch.watch(model, name="net")

@@ -224,6 +224,25 @@ def test_traces_within_a_trace_take_nothing_from_it_and_have_nothing_earlier(eit
     assert Trace(either.path / "inner.json").values("turn") == list(range(7))
 
 
+def test_a_trace_shows_when_the_end_of_another_has_turned_its_regions_off(either):
+    either.producer("nested_traces", inner=1500).wait()
+    assert len(Trace(either.path / "outer.json").named("(regions off)")) >= 1
+    assert Trace(either.path / "inner.json").named("(regions off)") == []
+
+
+def test_a_trace_says_that_a_stopped_job_gave_no_last_marks(host):
+    host.daemon()
+    job = host.producer("regions", until_told=True, pause="running").paused()
+    job.signal(signal.SIGSTOP)
+    assert "1 of its jobs gave no last marks" in host.tool("trace", "--seconds", 0, "t.json").wait().out
+
+
+def test_marks_are_not_starved_by_a_flood_of_other_records(host):
+    host.daemon()
+    host.producer("marks_in_a_flood", ring_bytes=256 << 10).wait()
+    assert Trace(host.path / "t.json").values("turn") == list(range(1000))
+
+
 def test_sessions_in_turn_share_their_tracks_and_not_their_marks(either):
     trace, _ = run_traced(either, "many_marks", n=3, sessions=4)
     assert trace.values("turn") == [0, 1, 2] * 4

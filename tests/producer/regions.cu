@@ -98,8 +98,21 @@ SCENARIO(nested_traces) {
   for (int i = 0; i < 3; ++i) {
     mark(5);
     const gpulog::Trace inner{"inner.json"};
-    mark(7);
+    mark(options.word("inner", 7));
   }
+}
+
+SCENARIO(marks_in_a_flood) {
+  const gpulog::Session session{"flood", options.session()};
+  gpulog::Trace trace{"t.json"};
+  Counting{1000}(0);
+  std::atomic<bool> has_ended{false};
+  std::thread flood{[&] {
+    while (!has_ended) gpulog::Timer{"busy", nullptr};  // NOLINT(bugprone-unused-raii)
+  }};
+  trace.finish();
+  has_ended = true;
+  flood.join();
 }
 
 SCENARIO(stuck_after_regions) {

@@ -143,7 +143,7 @@ def watch(
 
     Figures of each output and gradient are taken every 100 steps, or `every` so many; zero means never. `include` and
     `exclude` are patterns for the names of modules. `layers` checks each layer within blocks too, even where that
-    costs time. Call this before the first call of a compiled model.
+    costs time.
     """
     if not isinstance(model, torch.nn.Module):
         raise TypeError(f"gpulog: watch takes a torch.nn.Module, not a {type(model).__name__}")

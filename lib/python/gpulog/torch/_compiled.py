@@ -107,30 +107,41 @@ class Check:
     def __init__(self, native: Any, watched: Watched, key: int, layers: bool) -> None:
         self.native, self.place, self.key = native, watched.place, key
         self.role = int(Role.PARENT if watched.role == Role.BLOCK else watched.role)
-        self.is_wanted = layers or watched.role in (Role.BLOCK, Role.ROOT) or _is_stored(watched.module)
+        is_wanted = layers or watched.role in (Role.BLOCK, Role.ROOT) or _is_stored(watched.module)
         # PyTorch saves what is computed from a checked tensor, and does not compute it again for the backward pass. For
         # logits, and for the sum at the end of a block whose parts are checked, that takes too much memory.
         parts = sum(bool(child._modules) and _is_stored(child) for child in watched.module.children())
         is_costly = watched.role in (Role.LEAF, Role.INNER_LEAF) or (watched.role == Role.BLOCK and parts > 1)
-        self.only_if_small = is_costly and not layers
-        self.has_no_parameters = next(watched.module.parameters(), None) is None
+        has_parameters = next(watched.module.parameters(), None) is not None
+        self.plan = (bool(is_wanted), is_costly and not layers, has_parameters)
         self.tags: dict[str, Any] = {}
-        if self.is_wanted:
+        if is_wanted:
             _checks.add(self)
 
-    def trace(self, flags: int, inputs: Any, output: Any) -> None:
-        outputs = _floats_in(output) if self.is_wanted else []
-        if not outputs or (
-            self.has_no_parameters and torch.is_grad_enabled() and not outputs[0].requires_grad
-        ):  # See _stand_in.
-            return
-        if self.only_if_small and not is_small(outputs[0]):
-            return
-        device = outputs[0].device
-        if _prepare(self.key, str(device)) and str(device) in self.tags:
-            given = [each.detach() for each in _floats_in(inputs, 4) if each.device == device]
-            stand_ins = [_stand_in(each, i == 0) for i, each in enumerate(given)]
-            # A loss tells of the logits beside it.
-            own = [each.detach() for each in (outputs if outputs[0].dim() else outputs[:1]) if each.device == device]
-            own = own[:1] + [_stand_in(each, False) for each in own[1:]]
-            torch.ops.gpulog.check(own, stand_ins, self.tags[str(device)], _orders[str(device)], flags)
+
+def trace(key: int, plan: Any, tags: dict[str, Any], flags: int, inputs: Any, output: Any) -> None:
+    is_wanted, only_if_small, has_parameters = plan
+    outputs = _floats_in(output) if is_wanted else []
+    if not outputs or (not has_parameters and torch.is_grad_enabled() and not outputs[0].requires_grad):
+        return  # See _stand_in.
+    if only_if_small and not is_small(outputs[0]):
+        return
+    device = outputs[0].device
+    if _prepare(key, str(device)) and str(device) in tags:
+        given = [each.detach() for each in _floats_in(inputs, 4) if each.device == device]
+        stand_ins = [_stand_in(each, i == 0) for i, each in enumerate(given)]
+        # A loss tells of the logits beside it.
+        own = [each.detach() for each in (outputs if outputs[0].dim() else outputs[:1]) if each.device == device]
+        own = own[:1] + [_stand_in(each, False) for each in own[1:]]
+        torch.ops.gpulog.check(own, stand_ins, tags[str(device)], _orders[str(device)], flags)
+
+
+def forget_graphs_of(modules: list[Any]) -> None:
+    """Nothing guards a graph against new hooks, so one that has been made of these classes would go on without them."""
+    codes = {torch._dynamo.external_utils.wrap_inline(len).__code__}  # The frame of PyTorch's own modules.
+    for forward in {type(module).forward for module in modules}:
+        while hasattr(forward, "__code__"):
+            codes.add(forward.__code__)
+            forward = getattr(forward, "__wrapped__", None)
+    if any(map(torch._dynamo.eval_frame._debug_get_cache_entry_list, codes)):
+        torch._dynamo.reset_code_caches()

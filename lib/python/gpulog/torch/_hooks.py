@@ -51,33 +51,46 @@ class Probe:
         self.inner: list[tuple[weakref.ref[Any], Any, int]] = []
         self.depth = _LEAVES
 
+    @stay_uncompiled
     def hook_to(self, depth: int) -> None:
         self.depth = depth
         for reference, hook, least in self.inner:
             if (table := reference()) is not None:
                 table.update({self.key: hook}) if depth >= least else table.pop(self.key, None)
 
-    @stay_uncompiled
-    def enter(self, module: Any, arguments: Any) -> None:
-        if is_dynamo_compiling():
-            if arguments and isinstance(arguments[0], torch.Tensor):
-                _hook_for_graph(self.key, _LEAVES if _compiled.is_small(arguments[0]) else _PARENTS)
-            return
-        depth = self.native.enter_block(self.place, _flags(module, 0))
-        if depth is not None and depth != self.depth and not self.compiled.tags:  # A change would make a graph again.
-            self.hook_to(depth)
+    def hooks(self) -> tuple[Any, Any]:
+        """For before and after a call. What a compiler sees of them is closures over numbers and a dict of tensors.
 
-    @stay_uncompiled
-    def leave(self, module: Any, arguments: Any, keywords: Any, output: Any) -> None:
-        flags = _flags(module, self.without_gradient)
-        if is_dynamo_compiling():
-            self.compiled.trace(flags, (arguments, keywords), output)
-            return
-        if self.layers and torch.is_inference_mode_enabled():  # There, nothing tells of a write in place.
-            flags |= _compiled.AT_ONCE
-        self.native.leave(self.place, self.role, flags, (arguments, keywords), output)
-        if self.follows_backward and is_grad_enabled():
-            _backward.check_what_is_passed_back(self.native, self.place, arguments, output)
+        Its guards can then pass over a whole model by the versions of its dicts. One other object, such as a method's
+        `self`, makes them visit every module at each call.
+        """
+        native, place, role, key = self.native, self.place, self.role, self.key
+        without_gradient, layers, follows_backward = self.without_gradient, self.layers, self.follows_backward
+        plan, tags = self.compiled.plan, self.compiled.tags
+
+        @stay_uncompiled
+        def enter(module: Any, arguments: Any) -> None:
+            if is_dynamo_compiling():
+                if arguments and isinstance(arguments[0], torch.Tensor):
+                    _hook_for_graph(key, _LEAVES if _compiled.is_small(arguments[0]) else _PARENTS)
+                return
+            depth = native.enter_block(place, _flags(module, 0))
+            if depth is not None and depth != self.depth and not tags:  # A change would make a graph again.
+                self.hook_to(depth)
+
+        @stay_uncompiled
+        def leave(module: Any, arguments: Any, keywords: Any, output: Any) -> None:
+            flags = _flags(module, without_gradient)
+            if is_dynamo_compiling():
+                _compiled.trace(key, plan, tags, flags, (arguments, keywords), output)
+                return
+            if layers and torch.is_inference_mode_enabled():  # There, nothing tells of a write in place.
+                flags |= _compiled.AT_ONCE
+            native.leave(place, role, flags, (arguments, keywords), output)
+            if follows_backward and is_grad_enabled():
+                _backward.check_what_is_passed_back(native, place, arguments, output)
+
+        return enter, leave
 
 
 def _others(table: weakref.ref[Any]) -> list[tuple[int, Any]]:
@@ -99,16 +112,18 @@ class Hooks:
         self._tables: list[weakref.ref[Any]] = []
         _keys.add(self._key)
         blocks = _untraced_blocks[self._key] = []
+        _compiled.forget_graphs_of([watched.module for watched in modules])
         for watched in modules:
             module, probe = watched.module, Probe(native, watched, self._key, layers)
-            self._add(module._forward_hooks, probe.leave)
+            enter, leave = probe.hooks()
+            self._add(module._forward_hooks, leave)
             self._add(module._forward_hooks_with_kwargs, True)
             if watched.role >= Role.INNER_PARENT and not layers:
                 least = _LEAVES if watched.role == Role.INNER_LEAF else _PARENTS
-                blocks[-1].inner.append((weakref.ref(module._forward_hooks), probe.leave, least))
+                blocks[-1].inner.append((weakref.ref(module._forward_hooks), leave, least))
             if watched.role == Role.BLOCK:
                 blocks.append(probe)
-                self._add(module._forward_pre_hooks, probe.enter)
+                self._add(module._forward_pre_hooks, enter)
                 self._add(module._forward_hooks_always_called, True)  # An exception must not leave tensors held.
 
     def _add(self, table: Any, value: Any) -> None:

@@ -36,6 +36,7 @@ struct gpulog_trace {
   /// Only the first call does anything.
   std::string finish() {
     if (is_finished.exchange(true)) return "";
+    trace.note_end();
     for (const auto& session : open_sessions()) session->collect_trace();
     local->remove(trace);
     std::string problem = stream ? stream->finish() : "";

@@ -6,6 +6,7 @@
 #include "../api/lane_record.hpp"
 #include "gpulog/device/values.hpp"
 #include "tensor.hpp"
+#include "tripwire_api.hpp"
 
 namespace gpulog::detail {
 
@@ -120,12 +121,12 @@ class ExtremesFinder {
 GPULOG_INLINE ExtremesFinder<float, int, u32> finder_for(float /*value*/) { return {}; }
 GPULOG_INLINE ExtremesFinder<double, i64, u64> finder_for(double /*value*/) { return {}; }
 
-inline constexpr u32 kMaxProbes = 28;  ///< As many as fit the 4 KiB of a kernel's parameters.
+using tripwire::kMostProbes;
 
 /// Where the blocks of one launch meet. A launch leaves the first two zero.
 struct WatchSpace {
   u64 blocks_done;
-  Extremes extremes[kMaxProbes];
+  Extremes extremes[kMostProbes];
   Partial partials[kMaxWatchBlocks];
 };
 

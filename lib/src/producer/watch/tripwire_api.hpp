@@ -10,7 +10,7 @@
 namespace gpulog::tripwire {
 
 inline constexpr u32 kNoPlace = ~0U;
-inline constexpr u32 kMostProbes = 28;
+inline constexpr u32 kMostProbes = 28;  ///< As many as fit the 4 KiB of a kernel's parameters.
 inline constexpr u32 kMostNameBytes = 200;
 inline constexpr u32 kMagnitudes = 3;
 

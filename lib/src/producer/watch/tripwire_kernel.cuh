@@ -42,7 +42,7 @@ __device__ __noinline__ inline void measure_floats(const Tensor& tensor, float s
 __device__ __forceinline__ void read_share(const TripwireLaunch& launch) {
   __shared__ Extremes extremes;
   // A lane asks each probe, since a loop would wait for one miss of the constant cache after another.
-  const Tensor& asked = launch.probes[min(lane(), kMaxProbes - 1)].tensor;
+  const Tensor& asked = launch.probes[min(lane(), kMostProbes - 1)].tensor;
   const u32 owners = ballot(~0U, lane() < launch.count && blockIdx.x - asked.first_block < asked.blocks);
   if (owners == 0) return;
   const u32 own = first_of(owners);
@@ -113,7 +113,7 @@ __device__ __forceinline__ void trip(const TripwireLaunch& given) {
     while (exchange(&given.memory->lock, 1) != 0) pause(100);
     fence();
   }
-  if (index * sizeof(uint4) < sizeof given - (kMaxProbes - given.count) * sizeof(Probe))
+  if (index * sizeof(uint4) < sizeof given - (kMostProbes - given.count) * sizeof(Probe))
     copy_to_shared(given, launch_words);
   __syncthreads();
   if (index < kWords) state_words[index] = load(kept_words + index);

@@ -11,7 +11,6 @@ using tripwire::Finding;
 using tripwire::kNoPlace;
 using tripwire::Part;
 
-static_assert(kMaxProbes == tripwire::kMostProbes);
 inline constexpr u16 kNoSlot = 0xffff;
 
 struct Probe {
@@ -130,7 +129,7 @@ struct TripwireLaunch {
   u32 flags;
   u32 count;
   bool limits_lines;
-  Probe probes[kMaxProbes];
+  Probe probes[kMostProbes];
 
   GPULOG_INLINE void open(Schedule& schedule, u64 step) const {
     schedule.open((flags & tripwire::kIsEval) != 0, step, every);
@@ -143,10 +142,10 @@ static_assert(sizeof(TripwireLaunch) <= 4096);
 
 /// What has been read of each probe.
 struct Readings {
-  Extremes extremes[kMaxProbes];
-  Partial figures[kMaxProbes];
-  bool is_read[kMaxProbes];
-  bool is_measured[kMaxProbes];
+  Extremes extremes[kMostProbes];
+  Partial figures[kMostProbes];
+  bool is_read[kMostProbes];
+  bool is_measured[kMostProbes];
 };
 
 }  // namespace gpulog::detail

@@ -118,6 +118,11 @@ std::size_t Trace::add(std::string_view bytes) {
   }
 }
 
+void Trace::note_end() {
+  const std::scoped_lock lock{mutex_};
+  end_ns_ = std::min(end_ns_, unix_time_ns());
+}
+
 void Trace::keep(Piece piece) {
   const std::scoped_lock lock{mutex_};
   skipped_ += piece.header.skipped;
@@ -127,7 +132,11 @@ void Trace::keep(Piece piece) {
   job.title = piece.texts[Piece::kJob];
   job.gpu = piece.texts[Piece::kGpu];
   job.clocks.at(piece.header.on_gpu != 0 ? 1 : 0).guess(piece.header.clock_offset_ns);
-  std::erase_if(piece.slices, [&job](const Slice& slice) {
+  std::erase_if(piece.slices, [&](const Slice& slice) {
+    if (slice.is(abi::MarkKind::kPause)) {
+      const auto start_ns = static_cast<i64>(slice.mark.start_ns + piece.header.clock_offset_ns);
+      return start_ns < start_ns_ || start_ns >= end_ns_;
+    }
     if (slice.is(abi::MarkKind::kClock)) job.clocks[1].add_point(slice.mark.start_ns, slice.mark.value);
     return slice.is(abi::MarkKind::kClock);
   });

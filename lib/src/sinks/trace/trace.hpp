@@ -3,10 +3,12 @@
 
 #include <array>
 #include <deque>
+#include <limits>
 #include <map>
 #include <mutex>
 #include <optional>
 
+#include "reader/decode/clock.hpp"
 #include "sinks/trace/piece.hpp"
 
 namespace gpulog {
@@ -59,6 +61,9 @@ class Trace {
   /// Takes the whole pieces at the start of `bytes`, and returns their size. Throws if they are malformed.
   std::size_t add(std::string_view bytes);
 
+  /// Call it before the last marks are asked for. The pause in which they are fetched is then not taken for a hole.
+  void note_end();
+
   struct Job {
     std::string title;
     std::string gpu;
@@ -78,6 +83,8 @@ class Trace {
   void keep(Piece piece);
 
   u64 max_file_bytes_;
+  i64 start_ns_ = unix_time_ns();
+  i64 end_ns_ = std::numeric_limits<i64>::max();
   std::mutex mutex_;
   std::deque<Piece> pieces_;
   std::map<u64, Job> jobs_;

@@ -59,6 +59,7 @@ void TraceStream::take_all() const {
 }
 
 std::string TraceStream::finish() {
+  trace_->note_end();
   is_finishing_ = true;
   shutdown(control_.get(), SHUT_WR);
   if (thread_.joinable()) thread_.join();
