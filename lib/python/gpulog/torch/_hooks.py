@@ -110,11 +110,13 @@ class Hooks:
         # One key for all, or torch.compile would take equal blocks for different ones.
         self._key = torch.utils.hooks.RemovableHandle(OrderedDict()).id
         self._tables: list[weakref.ref[Any]] = []
+        self._probes: list[Probe] = []
         _keys.add(self._key)
         blocks = _untraced_blocks[self._key] = []
         _compiled.forget_graphs_of([watched.module for watched in modules])
         for watched in modules:
             module, probe = watched.module, Probe(native, watched, self._key, layers)
+            self._probes.append(probe)
             enter, leave = probe.hooks()
             self._add(module._forward_hooks, leave)
             self._add(module._forward_hooks_with_kwargs, True)
@@ -141,5 +143,6 @@ class Hooks:
             table.pop(self._key, None)
             if not _keys.intersection(table):
                 vars(table).clear()
+        self._probes.clear()
         _keys.discard(self._key)
         _untraced_blocks.pop(self._key, None)
