@@ -2,6 +2,8 @@
 
 #include <spdlog/spdlog.h>
 
+#include <boost/json/parse.hpp>
+#include <span>
 #include <sstream>
 #include <thread>
 
@@ -12,14 +14,24 @@ namespace {
 
 /// The events that a log was still owed say what it lacks, so the daemon's own output gets them.
 void tell_of_kept_events(const std::string& path, Output& output) {
-  constexpr u64 kMostLines = 1000;
+  constexpr std::size_t kMostLines = 50;  // So that they fit a pipe.
   std::istringstream kept{output.take_kept()};
-  u64 count = 0;
+  std::vector<std::string> events;
+  u64 unwritten = 0;
   for (std::string line; std::getline(kept, line);) {
-    if (line.find(R"(,"event":")") != std::string::npos && ++count <= kMostLines)
-      spdlog::error("{} never got this line: {}", path, line);
+    if (line.find(R"(,"event":")") == std::string::npos) continue;
+    boost::json::error_code malformed;
+    const boost::json::value event = boost::json::parse(line, malformed);
+    const boost::json::value* reason = event.find_pointer("/fields/reason", malformed);
+    const boost::json::value* count = event.find_pointer("/fields/count", malformed);
+    if (reason != nullptr && *reason == "unwritten" && count != nullptr) unwritten += count->to_number<u64>(malformed);
+    events.push_back(std::move(line));
   }
-  if (count > kMostLines) spdlog::error("{} never got {} more such lines", path, count - kMostLines);
+  if (events.empty()) return;
+  const std::span newest = std::span{events}.last(std::min(events.size(), kMostLines));
+  spdlog::error("{} was never told that it lacks {} lines, nor of {} events; the newest {} follow", path, unwritten,
+                events.size(), newest.size());
+  for (const std::string& line : newest) spdlog::error("{}", line);
 }
 
 }  // namespace

@@ -77,8 +77,8 @@ def test_a_daemon_that_ends_before_its_log_works_again_says_what_that_lacks(host
     daemon.popen.stdout.close()
     host.producer("steps", n=5000).wait()
     daemon.settle()
-    owed = map(json.loads, re.findall(r"never got this line: (.*)", daemon.stop().err))
-    assert counted_in(list(owed), **UNWRITTEN) == 5000
+    said = daemon.stop().err
+    assert "was never told that it lacks 5000 lines" in said and '"reason":"unwritten"' in said
 
 
 def test_a_removed_log_directory_is_made_again(host):

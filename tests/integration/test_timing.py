@@ -58,11 +58,12 @@ def test_no_wait_hides_another(either):
     eventually(lambda: sorted(set(depths())) == list(range(1, 41)))
 
 
-def test_each_wait_of_a_host_threads_recursion_counts(host):
+def test_a_deep_recursion_of_a_host_thread_shows_both_its_ends(host):
     daemon = host.daemon(QUICK)
     host.producer("recursion", pause="waiting").paused()
-    eventually(lambda: daemon.scrape().total("gpulog_stalled_warps") == 500)
-    assert "ended" not in daemon.lines(event="stalled")[-1]["message"]
+    stall = eventually(lambda: [line for line in daemon.lines(event="stalled") if "(deepest)" in line["message"]])[0]
+    assert "(depth 500 |" in stall["message"] and "ended" not in stall["message"]
+    assert stall["fields"]["warps"] == 1
 
 
 def test_a_wait_that_ends_before_one_within_it_stays_ended(host):

@@ -39,6 +39,7 @@ void recurse(const Options& options, int depth) {  // NOLINT(misc-no-recursion)
   {
     GPULOG_WAIT("ended");
   }
+  GPULOG_WAIT("deepest");
   options.pause("waiting");
 }
 

@@ -13,12 +13,14 @@ using ::testing::ElementsAre;
 using ::testing::HasSubstr;
 
 /// One mark of the first block, as it travels.
-std::string piece(const std::string& name, u32 track, u64 start, u64 end, MarkKind kind = MarkKind::kRegion) {
+std::string piece(const std::string& name, u32 track, u64 start, u64 end, MarkKind kind = MarkKind::kRegion,
+                  u32 launch = 0) {
   const std::string texts = std::string{"job"} + '\0' + '0' + '\0' + name + '\0';
   const PieceHeader header{1, 0, 0, 1, 1, texts.size()};
-  const Slice slice{{.start_ns = start, .duration_ns = end - start, .track = track, .kind = kind, .on_gpu = 1},
-                    Piece::kFirstName,
-                    SliceKind::kMark};
+  const Slice slice{
+      {.start_ns = start, .duration_ns = end - start, .launch = launch, .track = track, .kind = kind, .on_gpu = 1},
+      Piece::kFirstName,
+      SliceKind::kMark};
   return std::string{reinterpret_cast<const char*>(&header), sizeof header} +
          std::string{reinterpret_cast<const char*>(&slice), sizeof slice} + texts;
 }
@@ -56,14 +58,33 @@ TEST(Traces, TheLastLanesToLeaveARegionEndIt) {
   EXPECT_THAT(ends_of(trace), ElementsAre(28, 30, 40));
 }
 
-TEST(Traces, AWaitThatWasSeenOpenCountsOnce) {
+/// The list of open waits with this number, as of `now`. All were first seen at 15.
+std::string wait_list(u32 number, u64 now, int waits) {
+  std::string pieces = piece("", 0, 0, 0, MarkKind::kWaitList, number);
+  for (; waits != 0; --waits) pieces += piece("w", 0, 15, now, MarkKind::kOpenWait, number);
+  return pieces;
+}
+
+TEST(Traces, OnlyTheNewestListOfOpenWaitsCounts) {
   Trace trace;
-  trace.add(piece("w", 0, 15, 20, MarkKind::kOpenWait) + piece("w", 0, 15, 30, MarkKind::kOpenWait));
-  EXPECT_THAT(ends_of(trace), ElementsAre(30));
+  trace.add(wait_list(1, 20, 1) + wait_list(2, 30, 3));
+  EXPECT_THAT(ends_of(trace), ElementsAre(30, 30, 30));
+  trace.add(wait_list(3, 40, 0));
+  EXPECT_THAT(ends_of(trace), ElementsAre());
+}
+
+TEST(Traces, AWaitIsOpenUntilAMarkEndsAfterItWasLastSeen) {
+  Trace trace;
+  trace.add(piece("w", 0, 12, 25) + wait_list(1, 30, 1));
+  EXPECT_THAT(ends_of(trace), ElementsAre(25, 30));
   trace.add(piece("w", 0, 10, 35));
-  EXPECT_THAT(ends_of(trace), ElementsAre(35));
-  trace.add(piece("w", 0, 15, 33, MarkKind::kOpenWait));
-  EXPECT_THAT(ends_of(trace), ElementsAre(35));
+  EXPECT_THAT(ends_of(trace), ElementsAre(25, 35));
+}
+
+TEST(Traces, ARecursionCountsOnceInItsShare) {
+  Trace trace;
+  trace.add(piece("a", 0, 200, 300) + piece("a", 0, 100, 400) + piece("a", 0, 0, 500) + piece("b", 0, 500, 1000));
+  EXPECT_THAT(region_table(trace, trace.tracks()), ContainsRegex(" 3 [^\n]* 50.0%  a\n"));
 }
 
 TEST(Traces, SlicesThatCrossGetATrackEach) {

@@ -12,7 +12,7 @@ inline constexpr u32 kMaxWaitBytes = 32;
 
 /// A warp or a host thread that has stayed in a wait. The library lists these in the segment, four times a second.
 struct alignas(16) Wait {
-  u64 lanes;  ///< How many are inside.
+  u64 place;  ///< A warp's. One whose lanes have entered at different times may have several entries.
   u64 site;
   u64 since_ns;  ///< On the writers' clock, when the library first saw it.
   u32 block_x;   ///< With the next, as in Origin.

@@ -55,9 +55,10 @@ struct Tracks {
 
 enum class MarkKind : u8 {
   kRegion,    ///< Or a wait.
-  kOpenWait,  ///< It had not ended when it was fetched.
+  kOpenWait,  ///< It had not ended when it was fetched. Its `launch` numbers the list that it is in.
+  kWaitList,  ///< Starts the list with the number `launch`, which replaces the earlier ones of the same writers.
   kGap,       ///< `value` marks were overwritten. They ended before `start_ns`, which is when the next one did.
-  kPause,     ///< Regions were off meanwhile, while the end of another trace was fetched.
+  kPause,     ///< Regions were off meanwhile, while marks were fetched for another trace.
   kClock,     ///< At `start_ns`, adding `value` to the GPU's clock gave Unix time.
 };
 

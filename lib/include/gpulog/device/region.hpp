@@ -123,6 +123,7 @@ template <class Site>
 GPULOG_INLINE void mark_on_host(const abi::Handle& handle, const Beginning& beginning) {
   const TrackWriter track = TrackWriter::here(handle);
   if (!track.exists()) return;
+  if (warp_place() >= handle.tracks.last) return add(&handle.tracks.first[handle.tracks.last].head.bias, u64{1});
   SteadySite site = Site::steady(handle);
   site.find_place();
   track.write(handle, site.id(), beginning);
@@ -138,7 +139,8 @@ class Region {
 #ifdef __CUDA_ARCH__
     SteadySite site = Site::steady(Module::handle());
     const Seat& seat = site.seat;
-    track_ = TrackWriter{site.handle, seat.warp_place, seat.earlier_lanes, TrackWriter::stay_of(seat.block, launch_id())};
+    track_ =
+        TrackWriter{site.handle, seat.warp_place, seat.earlier_lanes, TrackWriter::stay_of(seat.block, launch_id())};
     is_traced &= track_.exists();
     // Here, where fewer registers are in use than at the end.
     if (GPULOG_UNLIKELY(is_traced & !site.is_known())) site.find_place();

@@ -82,7 +82,7 @@ GPULOG_INLINE bool is_multiple(u32 number, u32 of) {
 /// division of 32 bits. One of 64 would be a call.
 template <class Count>
 GPULOG_INLINE bool is_nth_visit(const abi::Handle& handle, Place place, u32 earlier, Count given) {
-  const u64 n = at_least_zero(larger(given, Count{1}));
+  const u64 n = larger<u64>(at_least_zero(given), 1);
   const u32 lanes = active_lanes();
   u64* visits = &per_lane(handle.control, earlier)->visits[place.id()];
   const u64 first = leads(lanes, earlier) ? fetch_add(visits, u64{count_of(lanes)}) : 0;

@@ -16,12 +16,15 @@
 namespace gpulog {
 namespace {
 
+constexpr std::chrono::seconds kBetweenConstructors{1};
+constexpr std::chrono::seconds kPatienceWithLibrary{3};
 constexpr int kMaxAttempts = 8;  // A module cannot be found until its runtime's own constructors have run.
 
 struct Module {
   gpulog_locator locate;
-  /// It came while a session was open, and has not been found yet. With -rdc that takes a later file's constructor.
-  bool is_awaited = false;
+  /// Its library, if it came while a session was open and has not been found yet. With -rdc that takes a later file's
+  /// constructor.
+  const void* awaited_in = nullptr;
   /// Held meanwhile, since the control thread cannot have the loader's lock while a constructor waits for it.
   std::shared_ptr<void> library;
 };
@@ -31,9 +34,17 @@ struct Modules {
   std::mutex mutex;
   std::map<u64, Module> by_serial;
   u64 last_serial = 0;
-  std::set<const std::function<void()>*> watchers;
-  bool is_constructor_waiting = false;
-  Clock::time_point last_added;
+  std::set<const ModuleWatch::Action*> watchers;
+
+  /// Of the library whose constructors have run last.
+  struct Loading {
+    const void* library = nullptr;
+    Clock::time_point began;
+    Clock::time_point ended;  ///< In the future while one of them waits.
+
+    [[nodiscard]] bool is_waiting() const { return ended == Clock::time_point::max(); }
+    [[nodiscard]] bool may_go_on() const { return Clock::now() - kBetweenConstructors < ended; }
+  } loading;
 };
 
 Modules& modules() {
@@ -59,30 +70,37 @@ std::shared_ptr<void> hold_library_of(gpulog_locator locate) {
   return handle == nullptr ? nullptr : std::shared_ptr<void>{handle, dlclose};
 }
 
-/// Of the modules that have been found. Outside a constructor it first lets any dlopen end.
-void release_libraries(bool is_in_constructor) {
+void release_libraries_if(const std::function<bool(const Module&)>& is_due) {
   std::vector<std::shared_ptr<void>> released;  // After the mutex.
   const std::scoped_lock lock{modules().mutex};
-  if (!is_in_constructor &&
-      (modules().is_constructor_waiting || Clock::now() - modules().last_added < std::chrono::seconds{1}))
-    return;
   for (auto& [serial, module] : modules().by_serial) {
-    if (module.library && (!module.is_awaited || !is_in_constructor)) released.push_back(std::move(module.library));
+    if (module.library && is_due(module)) released.push_back(std::move(module.library));
   }
 }
 
+/// Empty too for one that cannot be held just now.
 std::optional<Module> module_of(u64 serial) {
   const std::scoped_lock lock{modules().mutex};
   const auto found = modules().by_serial.find(serial);
-  return found != modules().by_serial.end() ? std::optional{found->second} : std::nullopt;
+  if (found == modules().by_serial.end() || (!found->second.library && modules().loading.is_waiting()))
+    return std::nullopt;
+  return found->second;
 }
 
 /// Returns whether its kernels may have been launched unheard.
 bool note_found(u64 serial) {
   const std::scoped_lock lock{modules().mutex};
   const auto found = modules().by_serial.find(serial);
-  return found != modules().by_serial.end() && std::exchange(found->second.is_awaited, false) &&
-         !modules().is_constructor_waiting;
+  const void* library = found != modules().by_serial.end() ? std::exchange(found->second.awaited_in, nullptr) : nullptr;
+  return library != nullptr && !(modules().loading.is_waiting() && modules().loading.library == library);
+}
+
+void tell_of_late_library() {
+  static std::atomic<bool> has_told{false};
+  if (has_told.exchange(true)) return;
+  notice(
+      "a library was loaded while the session was open, and its first kernels may log nothing; "
+      "open a second Session after loading it, which waits for them");
 }
 
 std::vector<u64> serials() {
@@ -97,29 +115,50 @@ void add_module(gpulog_locator locate, u32 control_version) {
   if (control_version != abi::kControlVersion)
     return notice("some kernels were compiled for another version of libgpulog and will not log; rebuild them");
   std::unique_lock lock{modules().mutex};
-  std::vector<std::function<void()>> watchers;
+  if (modules().watchers.empty()) return void(modules().by_serial[++modules().last_serial] = {locate});
+  std::vector<ModuleWatch::Action> watchers;
+  watchers.reserve(modules().watchers.size());
   for (const auto* watcher : modules().watchers) watchers.push_back(*watcher);
   lock.unlock();
-  Module module{locate, !watchers.empty(), watchers.empty() ? nullptr : hold_library_of(locate)};
-  if (module.is_awaited) locate(1);  // It may load the driver, which takes the loader's lock too.
+
+  Dl_info library{};
+  dladdr(reinterpret_cast<void*>(locate), &library);
+  Module module{locate, library.dli_fbase, hold_library_of(locate)};
+  locate(1);  // It may load the driver, which takes the loader's lock too.
   lock.lock();
-  modules().by_serial[++modules().last_serial] = module;
-  modules().is_constructor_waiting = true;
+  modules().by_serial[++modules().last_serial] = std::move(module);
+  Modules::Loading& loading = modules().loading;
+  const bool is_same = loading.library == library.dli_fbase && loading.may_go_on();
+  loading = {library.dli_fbase, is_same ? loading.began : Clock::now(), Clock::time_point::max()};
+  const Clock::time_point deadline = loading.began + kPatienceWithLibrary;
   lock.unlock();
-  for (const auto& watcher : watchers) watcher();
+
+  const bool is_in_time =
+      std::ranges::all_of(watchers, [&](const auto& bind) { return Clock::now() < deadline && bind(); });
   lock.lock();
-  modules().is_constructor_waiting = false;
-  modules().last_added = Clock::now();
+  loading.ended = Clock::now();
   lock.unlock();
-  if (module.is_awaited) release_libraries(true);
+  if (!is_in_time) tell_of_late_library();
+  release_libraries_if([&](const Module& each) { return each.awaited_in == nullptr; });
 }
 
 void remove_module(gpulog_locator locate) {
   const std::scoped_lock lock{modules().mutex};
-  std::erase_if(modules().by_serial, [locate](const auto& entry) { return entry.second.locate == locate; });
+  for (auto each = modules().by_serial.begin(); each != modules().by_serial.end();) {
+    // A library that is held gets here at exit, and must not be unloaded under its own destructor.
+    if (each->second.locate == locate && each->second.library) {
+      static auto& kept = *new std::list<std::shared_ptr<void>>;
+      kept.push_back(each->second.library);
+    }
+    each = each->second.locate == locate ? modules().by_serial.erase(each) : std::next(each);
+  }
 }
 
-ModuleWatch::ModuleWatch(std::function<void()> action) : action_{std::move(action)} {
+void release_loaded_libraries() {
+  release_libraries_if([](const Module& /*each*/) { return !modules().loading.may_go_on(); });
+}
+
+ModuleWatch::ModuleWatch(Action action) : action_{std::move(action)} {
   const std::scoped_lock lock{modules().mutex};
   modules().watchers.insert(&action_);
 }
@@ -130,7 +169,6 @@ ModuleWatch::~ModuleWatch() {
 }
 
 bool ModuleBinder::locate() {
-  release_libraries(false);
   bool found = false;
   for (const u64 serial : serials()) {
     std::unique_lock lock{mutex_};
@@ -142,10 +180,7 @@ bool ModuleBinder::locate() {
     if (!module_of(serial)) continue;
     const Gpu::Scope scope{*gpu_};
     const auto address = std::bit_cast<cuda::Pointer>(module->locate(0));
-    if (address != 0 && note_found(serial))
-      notice(
-          "a library was loaded while the session was open, and its kernels have logged nothing until now; "
-          "open a second Session after loading it, which waits for them");
+    if (address != 0 && note_found(serial)) tell_of_late_library();
     lock.lock();
     Binding& binding = bindings_[serial];
     if (address != 0) binding.address = address;

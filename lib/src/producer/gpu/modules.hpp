@@ -14,17 +14,22 @@ namespace gpulog {
 void add_module(gpulog_locator locate, u32 control_version);
 void remove_module(gpulog_locator locate);
 
+/// Lets go of those whose modules were not found while they were loaded. It waits for any dlopen.
+void release_loaded_libraries();
+
 /// While this lives, `action` is called after each module is added. It may be called just after its end too.
 /// The calling thread holds the dynamic loader's lock, so `action` may wait for another only so long.
 class ModuleWatch {
  public:
-  explicit ModuleWatch(std::function<void()> action);
+  using Action = std::function<bool()>;  ///< Returns false if it has stopped waiting.
+
+  explicit ModuleWatch(Action action);
   ModuleWatch(const ModuleWatch&) = delete;
   ModuleWatch& operator=(const ModuleWatch&) = delete;
   ~ModuleWatch();
 
  private:
-  std::function<void()> action_;
+  Action action_;
 };
 
 /// Keeps the handles of all modules, in one context, equal to a given one.

@@ -85,7 +85,15 @@ std::vector<abi::TrackHead> EventRing::fetch_heads(const abi::Tracks& tracks) co
     gpu_->read_rows(heads.data(), std::bit_cast<cuda::Pointer>(tracks.first), sizeof heads[0], heads.size(),
                     sizeof(abi::Track));
   } else {
-    for (std::size_t i = 0; i < heads.size(); ++i) fetch_to(&heads[i], &tracks.first[i].head, sizeof heads[i]);
+    for (std::size_t i = 0; i < heads.size(); ++i) {
+      // A host thread stores a head in halves. Its bias changes seldom.
+      const abi::TrackHead& shared = tracks.first[i].head;
+      for (int turn = 0; turn < 100; ++turn) {
+        const u64 bias = load_shared(&shared.bias);
+        fetch_to(&heads[i], &shared, sizeof shared);
+        if (heads[i].bias == bias) break;
+      }
+    }
   }
   return heads;
 }
@@ -141,11 +149,11 @@ void EventRing::fetch_waits() {
         "a warp is in 32 waits besides those of the first 32 sites, so of any further ones only the innermost shows");
   decltype(open_waits_) marks;
   u64* published = segment_->view().words(segment_->view().layout().waits);
-  for (const auto& [wait, place] : waits | std::views::take(abi::kWarpPlaces)) {
+  for (const abi::Wait& wait : waits | std::views::take(abi::kWarpPlaces)) {
     for (const u64 word : std::bit_cast<std::array<u64, sizeof wait / 8>>(wait)) store_shared(published++, word);
     marks.emplace_back(wait.site, abi::Mark{wait.since_ns, now - wait.since_ns, join(wait.values[0], wait.values[1]),
-                                            wait.block_x, wait.block_yz, 0, place, abi::MarkKind::kOpenWait, 0,
-                                            static_cast<u8>(is_on_gpu() ? 1 : 0), 0});
+                                            wait.block_x, wait.block_yz, 0, static_cast<u32>(wait.place),
+                                            abi::MarkKind::kOpenWait, 0, static_cast<u8>(is_on_gpu() ? 1 : 0), 0});
   }
   store_shared(&segment_->status().open_waits, marks.size());
   const std::scoped_lock lock{mutex_};

@@ -25,9 +25,9 @@ u64 WaitTables::Sighting::renew(const abi::WaitTable::Place& note, u64 now_ns) {
   return oldest;
 }
 
-std::vector<WaitTables::Found> WaitTables::look(const abi::WaitTable* tables, u64 now_ns, const Fetch& fetch) {
+std::vector<abi::Wait> WaitTables::look(const abi::WaitTable* tables, u64 now_ns, const Fetch& fetch) {
   constexpr i64 kLastingNs = 100'000'000;
-  std::multimap<u32, Found> by_rank;
+  std::multimap<u32, abi::Wait> by_rank;
   std::map<u16, u32> ranks;  // The next of each site.
   Sightings sightings;
   for (const u32 table : in_use_) {
@@ -45,15 +45,14 @@ std::vector<WaitTables::Found> WaitTables::look(const abi::WaitTable* tables, u6
       const u64 since_ns = sighting.renew(note, now_ns);
       if (static_cast<i64>(now_ns - since_ns) < kLastingNs) continue;
 
-      const auto inside = static_cast<u64>(32 - std::ranges::count(note.lanes, 0));
-      abi::Wait wait{inside, note.site, since_ns, note.block_x, note.block_yz, {}};
+      abi::Wait wait{place, note.site, since_ns, note.block_x, note.block_yz, {}};
       if (further.empty()) {
         further.resize(abi::kWarpPlaces);
         fetch(further.data(), tables[table].further, sizeof tables[table].further);
       }
       std::copy_n(further[place].words, std::size(wait.values) - std::size(note.values),
                   std::ranges::copy(note.values, wait.values).out);
-      by_rank.emplace(ranks[note.site]++, Found{wait, place});
+      by_rank.emplace(ranks[note.site]++, wait);
     }
   }
   sightings_ = std::move(sightings);

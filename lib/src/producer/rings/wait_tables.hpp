@@ -14,17 +14,13 @@ namespace gpulog {
 class WaitTables {
  public:
   using Fetch = std::function<void(void* to, const void* from, std::size_t bytes)>;
-  struct Found {
-    abi::Wait wait;
-    u32 place;
-  };
 
   /// `cell` is zero for a site with no table of its own.
   void add_site(u32 cell);
 
   /// Lists the waits that an earlier look saw too. Younger ones may be changing as they are read, and matter to nobody.
   /// The sites take turns in the list, so that each shows if not all of it is used.
-  std::vector<Found> look(const abi::WaitTable* tables, u64 now_ns, const Fetch& fetch);
+  std::vector<abi::Wait> look(const abi::WaitTable* tables, u64 now_ns, const Fetch& fetch);
 
   /// Whether a wait has been seen in the last spare table, where a kernel's next one takes its place.
   [[nodiscard]] bool has_run_out() const { return has_run_out_; }

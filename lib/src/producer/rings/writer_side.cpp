@@ -34,7 +34,7 @@ void* WriterSide::allocate_bytes(std::size_t bytes) const {
 
 void WriterSide::clear(void* memory, std::size_t bytes) const {
   if (gpu_ != nullptr) return gpu_->clear(std::bit_cast<cuda::Pointer>(memory), bytes);
-  checked(madvise(memory, bytes, MADV_DONTNEED), "clear the writers' memory");
+  if (madvise(memory, bytes, MADV_DONTNEED) != 0) std::memset(memory, 0, bytes);  // Its pages are locked.
 }
 
 void WriterSide::write(void* to, const void* from, std::size_t bytes) const {

@@ -51,7 +51,7 @@ std::shared_ptr<SessionCore> SessionCore::open(Settings settings, std::shared_pt
       self.host_events_ = std::move(host_events);
     }
     self.link_->announce();
-    if (self.gpu_) self.watch_.emplace([session] { session->await_upkeep(); });
+    if (self.gpu_) self.watch_.emplace([session] { return session->await_upkeep(); });
     self.bind_modules();
   } catch (...) {
     self.close();
@@ -171,12 +171,14 @@ void SessionCore::bind_compiled(cuda::Module module, cuda::Function function) {
   tracer_->settle();
 }
 
-void SessionCore::await_upkeep() {
+bool SessionCore::await_upkeep() {
   // A session that is closing may be waiting for what the caller holds.
-  if (const std::shared_lock in_use{in_use_, std::try_to_lock}; in_use && !closed_) control_->run_once();
+  const std::shared_lock in_use{in_use_, std::try_to_lock};
+  return !in_use || closed_ || control_->run_once();
 }
 
 void SessionCore::upkeep() {
+  release_loaded_libraries();
   on_host_change_();
   const auto all = rings();
   const auto attempt = [&](const auto& action) {
@@ -282,10 +284,7 @@ void SessionCore::close(int exit_status) noexcept {
   const std::unique_lock alone{in_use_};
   if (closed_.exchange(true)) return;
   watch_.reset();
-  if (tracer_) {
-    survive("the trace will lack its end", [this] { tracer_->collect(); });
-    tracer_->stop();
-  }
+  if (tracer_) tracer_->stop();
   if (host_events_) store_shared(&host_events_->segment()->status().exit_status, static_cast<u32>(exit_status));
   survive("the last records may be missing", [this] { remove(rings()); });
   if (host_events_) host_events_->segment()->set_flag(abi::kClosed);  // Even if that failed, this is no death.

@@ -60,7 +60,7 @@ class SessionCore : public std::enable_shared_from_this<SessionCore> {
   void set_device_handles();
   void publish_pauses() const;
   void obey(const Message& order);
-  void await_upkeep();
+  bool await_upkeep();
   void upkeep();
   void remove(const std::vector<std::shared_ptr<WriterSide>>& rings);
 

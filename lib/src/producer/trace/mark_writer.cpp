@@ -40,14 +40,14 @@ void MarkWriter::await_room() const {
   }
 }
 
-void MarkWriter::write(u32 site, const abi::Mark& mark) {
+bool MarkWriter::write(u32 site, const abi::Mark& mark) {
   if (written_++ % 256 == 0) await_room();
   const Described& described = describe(site);
-  write_record<detail::Writers::kLane>(
-      handle_, described.site,
-      fields(mark.start_ns, mark.duration_ns, mark.value, mark.block_x, mark.block_yz, mark.launch, mark.track,
-             mark.kind, described.value_code, mark.on_gpu, mark.replay),
-      detail::At{0});
+  return write_record<detail::Writers::kLane>(
+             handle_, described.site,
+             fields(mark.start_ns, mark.duration_ns, mark.value, mark.block_x, mark.block_yz, mark.launch, mark.track,
+                    mark.kind, described.value_code, mark.on_gpu, mark.replay),
+             detail::At{0}) != detail::kDroppedTag;
 }
 
 }  // namespace gpulog

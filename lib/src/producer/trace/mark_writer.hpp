@@ -10,8 +10,8 @@ class MarkWriter {
  public:
   MarkWriter(const EventRing& source, const EventRing& host_ring);
 
-  /// `site` is its id in the source's catalog. Throws if the ring's reader has stopped.
-  void write(u32 site, const abi::Mark& mark);
+  /// `site` is its id in the source's catalog. Returns false if it is dropped; throws if the ring's reader has stopped.
+  bool write(u32 site, const abi::Mark& mark);
 
  private:
   struct Described {

@@ -25,6 +25,8 @@ std::shared_ptr<ControlThread> Tracer::thread() {
 }
 
 void Tracer::stop() {
+  state_->is_closing = true;
+  survive("the trace will lack its end", [this] { collect(); });
   std::unique_lock lock{mutex_};
   has_stopped_ = true;
   auto ending = std::move(thread_);
@@ -86,11 +88,17 @@ void Tracer::State::send(TrackReader& reader, u32 least_slots, bool with_waits) 
     writer.write(abi::kSiteWithoutRoom,
                  {.start_ns = point->clock_ns, .value = point->offset_ns, .kind = abi::MarkKind::kClock});
   reader.read(least_slots, [&](u32 site, const abi::Mark& mark) {
-    writer.write(site, mark);
     progress.store(progress.load(std::memory_order_relaxed) + 1, std::memory_order_relaxed);
+    return writer.write(site, mark);
   });
   if (!with_waits) return;
-  for (const auto& [site, mark] : reader.ring().open_waits()) writer.write(site, mark);
+  const u8 on_gpu = reader.ring().is_on_gpu() ? 1 : 0;
+  writer.write(abi::kSiteWithoutRoom, {.launch = ++wait_lists, .kind = abi::MarkKind::kWaitList, .on_gpu = on_gpu});
+  has_sent_waits.at(on_gpu) = false;
+  for (auto [site, mark] : reader.ring().open_waits()) {
+    mark.launch = wait_lists;
+    has_sent_waits.at(on_gpu) = writer.write(site, mark);
+  }
 }
 
 /// A busy job would overwrite its tracks as they are fetched, so its later launches have their regions off meanwhile.
@@ -118,12 +126,14 @@ void Tracer::State::fetch_in_passing(TrackReader& reader) {
   constexpr u64 kMost = 250'000;  // More would keep a core of the job's busy. They wait for a lull.
   constexpr u32 kFillingUp = abi::kTrackSlots / 4;
   const bool takes_all = !reader.look() || reader.unread(1) <= (rounds % 4 == 0 ? kMost : kFew);
-  // A job that hangs may be killed before anyone collects. Its waits go out ever more rarely.
+  // A job that hangs may be killed before anyone collects. Its waits go out ever more rarely, until they have ended.
+  const bool may_have_ended = has_sent_waits.at(reader.ring().is_on_gpu() ? 1 : 0) &&
+                              (reader.quiet_looks() == 0 || reader.ring().open_waits().empty());
   send(reader,
        takes_all                            ? 1
        : reader.unread(kFillingUp) <= kMost ? kFillingUp
                                             : ~0U,
-       std::has_single_bit(reader.quiet_looks()));
+       std::has_single_bit(reader.quiet_looks()) || may_have_ended);
 }
 
 void Tracer::State::run_round() {
@@ -138,9 +148,11 @@ void Tracer::State::run_round() {
   }
   was_wanted = wanted;
   const bool has_new_tracks = (wanted || is_always_on) && add_readers();
-  // Only now, when the trace for which it was made has ended.
-  if (const auto last = std::exchange(pause, std::nullopt); last && wanted)
+  // Only now, when the trace for which it was made has ended. It has no length yet if its round has failed.
+  if (auto last = std::exchange(pause, std::nullopt); last && wanted && !is_closing) {
+    if (last->duration_ns == 0) last->duration_ns = readers.front().ring().clock_ns() - last->start_ns;
     MarkWriter{readers.front().ring(), readers.front().ring()}.write(abi::kSiteWithoutRoom, *last);
+  }
   if (wanted && collects) collect();
   const bool on = wanted || is_always_on;
   if (is_on.exchange(on) != on || has_new_tracks) session.apply();

@@ -33,6 +33,7 @@ class Tracer {
   /// If a trace is being taken, returns once all marks and open waits are in the host threads' ring.
   void collect();
 
+  /// Collects for the last time.
   void stop();
 
  private:
@@ -43,6 +44,7 @@ class Tracer {
     std::atomic<bool> is_wanted_by_daemon{false};
     std::atomic<bool> is_on{false};
     std::atomic<bool> must_collect{false};
+    std::atomic<bool> is_closing{false};
     std::atomic<u64> daemons_request{0};
     std::atomic<u64> progress{0};
 
@@ -50,6 +52,8 @@ class Tracer {
     std::vector<TrackReader> readers;
     std::optional<abi::Mark> pause;  ///< Of the last round.
     u64 rounds = 0;
+    u32 wait_lists = 0;
+    std::array<bool, 2> has_sent_waits{};  ///< In the last list, of the host and of the GPU.
     std::atomic<u64> collected_for{0};
     bool was_wanted = false;
     bool has_failed_to_allocate = false;

@@ -43,7 +43,7 @@ void TrackReader::skip() {
     const u32 back = static_cast<u32>(
         std::min<u64>(abi::kSlotsPerContext + kSlotsAtOnce, head.marks() < abi::kTrackSlots ? head.slots : ~0U));
     cursors_[track].slots = head.slots - back;
-    read_track(track, [](u32 /*site*/, const abi::Mark& /*mark*/) {});
+    read_track(track, [](u32 /*site*/, const abi::Mark& /*mark*/) { return true; });
     cursors_[track].marks = head.marks();
   }
 }
@@ -66,7 +66,8 @@ u64 TrackReader::unread(u32 least_slots) const {
 
 void TrackReader::read(u32 least_slots, const Visit& visit) {
   for (u32 track = 0; track < heads_.size(); ++track) {
-    if (unread_slots(track) >= least_slots) read_track(track, visit);
+    const bool is_only_counted = track == tracks_.last && heads_[track].marks() != cursors_[track].marks;
+    if (unread_slots(track) >= least_slots || cursors_[track].owes_gap || is_only_counted) read_track(track, visit);
   }
 }
 
@@ -90,7 +91,7 @@ void TrackReader::read_track(u32 track, const Visit& visit) {
   const abi::TrackHead& head = heads_[track];
   Cursor& cursor = cursors_[track];
   const u32 first = track == tracks_.last ? head.slots : head.slots - unread_slots(track);
-  bool has_gap = distance(cursor.slots, first) != 0;
+  bool has_gap = distance(cursor.slots, first) != 0 || track == tracks_.last;
   if (has_gap) cursor.context.reset();
 
   std::vector<std::pair<u32, abi::Mark>> marks;
@@ -113,20 +114,22 @@ void TrackReader::read_track(u32 track, const Visit& visit) {
     mark.track = track;
     mark.on_gpu = ring_->is_on_gpu() ? 1 : 0;
     cursor.thread = mark.block_x;
-    visit(site, mark);
+    return visit(site, mark);
   };
   cursor.slots = head.slots;
-  cursor.marks += marks.size();
-  if (has_gap && head.marks() > cursor.marks) {
-    const u64 lost = head.marks() - cursor.marks;
-    cursor.marks = head.marks();
+  has_gap = std::exchange(cursor.owes_gap, true) || has_gap;
+  bool has_given_all = true;
+  if (const u64 lost = head.marks() - cursor.marks - marks.size(); has_gap && static_cast<i64>(lost) > 0) {
     const abi::Mark* next = marks.empty() ? nullptr : &marks.front().second;
-    give(abi::kSiteWithoutRoom, {.start_ns = next != nullptr ? next->start_ns + next->duration_ns : ring_->clock_ns(),
-                                 .value = lost,
-                                 .block_x = next != nullptr ? next->block_x : cursor.thread,
-                                 .kind = abi::MarkKind::kGap});
+    has_given_all = give(abi::kSiteWithoutRoom,
+                         {.start_ns = next != nullptr ? next->start_ns + next->duration_ns : ring_->clock_ns(),
+                          .value = lost,
+                          .block_x = next != nullptr ? next->block_x : cursor.thread,
+                          .kind = abi::MarkKind::kGap});
+    cursor.marks += has_given_all ? lost : 0;
   }
-  for (const auto& [site, mark] : marks) give(site, mark);
+  for (const auto& [site, mark] : marks) give(site, mark) ? void(++cursor.marks) : void(has_given_all = false);
+  cursor.owes_gap = !has_given_all;
 }
 
 }  // namespace gpulog

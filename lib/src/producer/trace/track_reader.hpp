@@ -10,8 +10,9 @@ namespace gpulog {
 
 class TrackReader {
  public:
-  /// Is given a mark's site, by its id in the ring. It is kSiteWithoutRoom for a gap.
-  using Visit = std::function<void(u32 site, const abi::Mark&)>;
+  /// Is given a mark's site, by its id in the ring. It is kSiteWithoutRoom for a gap. Marks that it does not take, by
+  /// returning false or by throwing, become a gap.
+  using Visit = std::function<bool(u32 site, const abi::Mark&)>;
 
   /// It reads the tracks that the ring has now, if any.
   explicit TrackReader(std::shared_ptr<EventRing> ring);
@@ -43,7 +44,8 @@ class TrackReader {
   };
   struct Cursor {
     u32 slots = 0;
-    u64 marks = 0;
+    u64 marks = 0;  ///< That have been given, or counted in a gap.
+    bool owes_gap = false;
     std::optional<Context> context;
     u32 thread = 0;  ///< Of the last mark.
   };

@@ -134,9 +134,9 @@ u32 EventSource::take(Batch& batch, u64 position, const Pass& pass) {
     return shape.size();
   }
   const Site* site = sites_.find(batch, shape.site);
-  if (site == nullptr) [[unlikely]]
+  if (site == nullptr && shape.site < segment_.description().catalog_bytes / abi::kCatalogUnit) [[unlikely]]
     return 0;  // Its entry is on its way.
-  if (!site->has_records) [[unlikely]]
+  if (site == nullptr || !site->has_records) [[unlikely]]
     throw BadSegment{fmt::format("a record refers to site {}, which is not a message in the catalog", shape.site)};
   if (abi::kThreadBytes + site->value_bytes > stride) [[unlikely]]
     throw BadSegment{"a record is shorter than its fields"};

@@ -20,7 +20,7 @@ using Block = std::array<u32, 3>;  ///< z, y and x, so that neighbours in x sort
 
 /// The waiters at one site.
 struct Group {
-  u64 waiters = 0;
+  std::set<u64> waiters;
   std::set<Block> blocks;
   std::vector<std::string> values;  ///< The first few that differ, and one more if there are others.
   double seconds = 0;
@@ -47,10 +47,10 @@ std::string ranges_of(const std::set<Block>& blocks) {
 std::string describe(const Site& site, const Group& group, bool on_gpu) {
   const MessageText message{site, Escaping::kTerminal};
   Buffer text;
-  const char* plural = group.waiters == 1 ? "" : "s";
-  text.append(on_gpu ? fmt::format("{} warp{} in block{} {}", group.waiters, plural,
+  const char* plural = group.waiters.size() == 1 ? "" : "s";
+  text.append(on_gpu ? fmt::format("{} warp{} in block{} {}", group.waiters.size(), plural,
                                    group.blocks.size() == 1 ? "" : "s", ranges_of(group.blocks))
-                     : fmt::format("{} host thread{}", group.waiters, plural));
+                     : fmt::format("{} host thread{}", group.waiters.size(), plural));
   text.append(fmt::format(" at {} for {:.1f} s (", site.place(), group.seconds));
   for (std::size_t i = 0; i < group.values.size(); ++i) {
     text.append(i == 0 ? "" : " | ");
@@ -74,7 +74,7 @@ void WaitWatch::look(Batch& batch, WriterClock& clock, Clock::time_point now, bo
   const i64 unix_ns = unix_time_ns();
   std::map<u32, Group> groups;
   std::set<Block> stalled_blocks;
-  u64 stalled = 0;
+  std::set<u64> stalled_waiters;
   double longest = 0;
   bool is_news = false;
   for (u64 i = 0; i < count; ++i) {
@@ -86,17 +86,19 @@ void WaitWatch::look(Batch& batch, WriterClock& clock, Clock::time_point now, bo
     const std::chrono::duration<double> age = std::chrono::nanoseconds{unix_ns - clock.to_unix(wait.since_ns)};
     const Block block{wait.block_yz >> 16, wait.block_yz & 0xffff, wait.block_x};
     const std::string values{reinterpret_cast<const char*>(wait.values), site->value_bytes};
-    ++group.waiters;
+    const u64 waiter = on_gpu ? wait.place : wait.block_x;
+    group.waiters.insert(waiter);
     group.blocks.insert(block);
     if (group.values.size() <= kShownValues && std::ranges::find(group.values, values) == group.values.end())
       group.values.push_back(values);
     longest = std::max(longest, group.seconds = std::max(group.seconds, age.count()));
     if (age < stall_after_ || has_faulted) continue;
-    ++stalled;
+    stalled_waiters.insert(waiter);
     is_news = is_news || !named_sites_.contains(static_cast<u16>(wait.site));
     if (on_gpu) stalled_blocks.insert(block);
   }
 
+  const u64 stalled = stalled_waiters.size();
   std::vector<std::string> texts{""};  // As many as it takes to name every site.
   for (const auto& [id, group] : groups) {
     const std::string text = describe(*sites_->find(batch, id), group, on_gpu);

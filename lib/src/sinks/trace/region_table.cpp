@@ -20,7 +20,8 @@ constexpr std::size_t kShownRegions = 20;
 struct Times {
   std::vector<u64> durations_ns;
   u64 total_ns = 0;
-  u64 within_ns = 0;  ///< As much of that as lies in the role's time.
+  u64 within_ns = 0;  ///< As much of that as lies in the role's time, with a recursion counted once.
+  std::vector<std::pair<u64, u64>> outermost;  ///< The starts and shares of that, in the present stay.
 };
 
 /// Warps with the same regions.
@@ -71,8 +72,13 @@ void add_stay(Roles& roles, const Track& track, std::span<const Track::Entry> ma
     Times& times = role.regions[entry.name()];
     times.durations_ns.push_back(mark.duration_ns);
     times.total_ns += mark.duration_ns;
-    times.within_ns += after_start(entry.slice->end_ns()) - after_start(mark.start_ns);
+    for (; !times.outermost.empty() && times.outermost.back().first >= mark.start_ns; times.outermost.pop_back())
+      times.within_ns -= times.outermost.back().second;
+    times.within_ns +=
+        times.outermost.emplace_back(mark.start_ns, after_start(entry.slice->end_ns()) - after_start(mark.start_ns))
+            .second;
   }
+  for (auto& [name, times] : role.regions) times.outermost = {};
 }
 
 /// Where each stay begins, and the last ends. Another `replay` begins one, unless a later mark reaches back before it.

@@ -6,6 +6,7 @@
 #include <stdexcept>
 #include <tuple>
 
+#include "gpulog/abi/field_type.hpp"
 #include "gpulog/abi/scopes.hpp"
 
 namespace gpulog {
@@ -42,33 +43,30 @@ Track::Key key_of(u64 session, const Slice& slice) {
   }
 }
 
-/// Lanes that leave a region at different times each leave a mark, and a wait may be fetched several times before it
-/// ends. A later visit would have a later start. So the last of such marks stands for all.
+/// Lanes that leave a region at different times each leave a mark. A later visit would have a later start. So the last
+/// of such marks stands for all.
 void drop_earlier_part(std::vector<Track::Entry>& entries, const Track::Entry& last) {
   const abi::Mark& mark = last.slice->mark;
-  const auto is_part = [&mark](const abi::Mark& of) {
-    // An open wait has no launch, and starts when it was first seen.
-    const bool is_same_visit = of.kind == abi::MarkKind::kOpenWait
-                                   ? of.start_ns >= mark.start_ns
-                                   : std::tie(of.start_ns, of.value, of.launch, of.kind) ==
-                                         std::tie(mark.start_ns, mark.value, mark.launch, mark.kind);
-    return is_same_visit && of.block_x == mark.block_x && of.block_yz == mark.block_yz;
+  const auto visit_of = [](const abi::Mark& of) {
+    return std::tie(of.start_ns, of.value, of.launch, of.kind, of.block_x, of.block_yz);
   };
   constexpr int kMostBetween = 64;
   auto earlier = entries.rbegin();
   for (int looks = 0; earlier != entries.rend() && looks < kMostBetween && earlier->slice->end_ns() > mark.start_ns;
        ++earlier, ++looks) {
-    if (is_part(earlier->slice->mark) && earlier->name() == last.name())
+    if (visit_of(earlier->slice->mark) == visit_of(mark) && earlier->name() == last.name())
       return void(entries.erase(std::next(earlier).base()));
   }
 }
 
-/// The library's list of open waits is older than the marks that it sends before it.
-bool has_ended(const Track::Entry& wait, const std::vector<Track::Entry>& entries) {
-  const u64 seen_ns = wait.slice->mark.start_ns;
-  for (auto earlier = entries.rbegin(); earlier != entries.rend() && earlier->slice->end_ns() > seen_ns; ++earlier) {
-    const Slice& slice = *earlier->slice;
-    if (slice.is(abi::MarkKind::kRegion) && slice.mark.start_ns <= seen_ns && earlier->name() == wait.name())
+/// The library's list of open waits is a little older than the marks that it sends before it.
+bool has_ended(const Track::Entry& wait, const std::vector<Track::Entry>& marks) {
+  const abi::Mark& open = wait.slice->mark;
+  const std::size_t value_bytes = std::min<std::size_t>(abi::field_type(open.value_code).bytes, sizeof open.value);
+  for (auto later = marks.rbegin(); later != marks.rend() && later->slice->end_ns() >= wait.slice->end_ns(); ++later) {
+    const abi::Mark& mark = later->slice->mark;
+    if (mark.kind == abi::MarkKind::kRegion && mark.start_ns <= open.start_ns && later->name() == wait.name() &&
+        std::memcmp(&mark.value, &open.value, value_bytes) == 0)
       return true;
   }
   return false;
@@ -133,12 +131,14 @@ void Trace::keep(Piece piece) {
   job.gpu = piece.texts[Piece::kGpu];
   job.clocks.at(piece.header.on_gpu != 0 ? 1 : 0).guess(piece.header.clock_offset_ns);
   std::erase_if(piece.slices, [&](const Slice& slice) {
+    const abi::Mark& mark = slice.mark;
     if (slice.is(abi::MarkKind::kPause)) {
-      const auto start_ns = static_cast<i64>(slice.mark.start_ns + piece.header.clock_offset_ns);
-      return start_ns < start_ns_ || start_ns >= end_ns_;
+      const auto start_ns = static_cast<i64>(mark.start_ns + piece.header.clock_offset_ns);
+      return start_ns + static_cast<i64>(mark.duration_ns) < start_ns_ || start_ns >= end_ns_;
     }
-    if (slice.is(abi::MarkKind::kClock)) job.clocks[1].add_point(slice.mark.start_ns, slice.mark.value);
-    return slice.is(abi::MarkKind::kClock);
+    if (slice.is(abi::MarkKind::kClock)) job.clocks[1].add_point(mark.start_ns, mark.value);
+    if (slice.is(abi::MarkKind::kWaitList)) job.wait_lists.at(mark.on_gpu != 0 ? 1 : 0) = mark.launch;
+    return slice.is(abi::MarkKind::kClock) || slice.is(abi::MarkKind::kWaitList);
   });
   if (piece.slices.empty()) return;
   file_bytes_ += file_bytes_of(pieces_.emplace_back(std::move(piece)));
@@ -150,15 +150,25 @@ void Trace::keep(Piece piece) {
 
 std::vector<Track> Trace::tracks() const {
   std::map<Track::Key, std::vector<Track::Entry>> by_key;
+  std::map<Track::Key, std::vector<Track::Entry>> open_waits;
   auto last = by_key.end();
   for (const Piece& piece : pieces_) {
     for (const Slice& slice : piece.slices) {
       const Track::Key key = key_of(piece.header.session, slice);
+      if (slice.is(abi::MarkKind::kOpenWait)) {
+        if (slice.mark.launch == job(key.session).wait_lists.at(slice.mark.on_gpu != 0 ? 1 : 0))
+          open_waits[key].push_back({&slice, &piece});
+        continue;
+      }
       if (last == by_key.end() || last->first != key) last = by_key.try_emplace(key).first;
-      if (slice.is(abi::MarkKind::kOpenWait) && has_ended({&slice, &piece}, last->second)) continue;
       if (key.kind == SliceKind::kMark) drop_earlier_part(last->second, {&slice, &piece});
       last->second.push_back({&slice, &piece});
     }
+  }
+  for (auto& [key, waits] : open_waits) {
+    std::vector<Track::Entry>& marks = by_key[key];
+    std::erase_if(waits, [&marks](const Track::Entry& wait) { return has_ended(wait, marks); });
+    marks.insert(marks.end(), waits.rbegin(), waits.rend());  // The outer one last, as if they had ended.
   }
   std::vector<Track> tracks;
   tracks.reserve(by_key.size());

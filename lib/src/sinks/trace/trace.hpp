@@ -68,6 +68,7 @@ class Trace {
     std::string title;
     std::string gpu;
     std::array<TraceClock, 2> clocks;  ///< Of the host and of the GPU.
+    std::array<u32, 2> wait_lists{};   ///< Likewise the number of the newest.
   };
   [[nodiscard]] const Job& job(u64 session) const { return jobs_.at(session); }
 

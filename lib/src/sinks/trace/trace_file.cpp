@@ -98,7 +98,7 @@ std::string describe(const std::string& path, const Trace& trace, const TraceEve
     text += fmt::format("gpulog: {} older marks were overwritten on their tracks, and show as gaps\n", overwritten);
   }
   if (paused_ns != 0) {
-    text += fmt::format("gpulog: regions were off for {:.3f} s, while the end of another trace was fetched\n",
+    text += fmt::format("gpulog: regions were off for {:.3f} s, while marks were fetched for another trace\n",
                         static_cast<double>(paused_ns) / 1e9);
   }
   if (trace.evicted() != 0)
