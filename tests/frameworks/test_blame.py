@@ -1,5 +1,6 @@
 """The watcher's one error line names the right place."""
 
+import copy
 import dataclasses
 import random
 
@@ -78,6 +79,58 @@ def test_a_model_that_has_run_compiled_already_is_watched_within(log, kind):
     run(**arguments)
     ((_, module, _, _),) = log.faults()
     assert module.startswith(block)
+
+
+@pytest.mark.parametrize("include", ["*", "*.mlp"])
+def test_the_graph_of_an_unwatched_copy_does_not_serve_the_model(log, include):
+    model = llama(2)
+    gpulog.torch.watch(model, include=include)
+    torch.compile(copy.deepcopy(model), backend=BACKEND)(input_ids=tokens())
+    model.model.layers[1].mlp.up_proj.weight.data[0] = NAN
+    gpulog.step()
+    torch.compile(model, backend=BACKEND)(input_ids=tokens())
+    ((_, module, _, _),) = log.faults()
+    assert module.startswith("model.layers.1.mlp")
+
+
+def test_the_loss_is_not_blamed_for_what_nobody_checked(log):
+    model = blocks()
+    gpulog.torch.watch(model, activations=False)
+    model[1].poison.forwards.fill_(NAN)
+    train(model)
+    assert log.faults() == [(1, "Sequential", "forward", "NaN")]
+
+
+def test_an_expert_that_got_no_token_does_not_draw_the_blame(log):
+    class Experts(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.busy, self.idle = nn.Linear(8, 8), nn.Linear(8, 8)
+
+        def forward(self, x):
+            return torch.cat([self.busy(x), self.idle(x[:0])])
+
+    model = nn.Sequential(Experts(), nn.Linear(8, 8)).to(DEVICE)
+    gpulog.torch.watch(model)
+    gpulog.step()
+    (model(rows()) * 0).sqrt().sum().backward()
+    assert log.faults() == [(1, "Sequential", "backward", "NaN")]
+
+
+def test_a_module_that_blocks_share_does_not_lead_to_the_first_of_them(log):
+    class Twice(nn.Module):
+        def __init__(self, act, factor):
+            super().__init__()
+            self.a, self.act, self.factor = nn.Linear(8, 8), act, factor
+
+        def forward(self, x):
+            return self.act(self.act(self.a(x)) * self.factor)
+
+    act = nn.Tanh()
+    model = nn.Sequential(*(Twice(act, factor) for factor in (1, 1, NAN))).to(DEVICE)
+    gpulog.torch.watch(model)
+    train(model)
+    assert log.faults() == [(1, "Sequential", "forward", "NaN")]
 
 
 def test_the_line_has_the_magnitudes_before_it_and_the_metrics_count_it(log):

@@ -62,6 +62,29 @@ def test_blocks_that_are_compiled_one_by_one_share_a_graph_and_keep_their_names(
     assert log.faults() == [(2, "10.b", "forward", "NaN")]
 
 
+def test_blocks_with_nothing_to_check_within_them_stay_one_graph_too(log):
+    from torch._dynamo.utils import counters
+
+    model = nn.Sequential(*(nn.Sequential(nn.Conv2d(8, 8, 1), nn.ReLU(), nn.Conv2d(8, 8, 1)) for _ in range(3)))
+    gpulog.torch.watch(model.to(DEVICE))
+    counters.clear()
+    for block in model:
+        block.compile(backend=BACKEND)
+    for _ in range(3):
+        train(model, torch.randn(8, 8, 64, 64, device=DEVICE, requires_grad=True))
+    assert counters["stats"]["unique_graphs"] <= 1
+
+
+def test_removing_one_watcher_keeps_anothers_hooks_out_of_copies(log):
+    model = blocks()
+    first, _ = gpulog.torch.watch(model), gpulog.torch.watch(model)
+    for count in (1 << 14, 4):  # At the first size, the hooks within blocks go for a while.
+        for _ in range(3):
+            train(model, rows(count))
+        first.remove()
+    assert b"gpulog" not in pickle.dumps(model)
+
+
 def test_copies_and_saved_models_have_only_the_users_own_hooks(log):
     model = plain_model()
     own = model[0].register_forward_hook(print)

@@ -18,6 +18,9 @@ class GpulogCallback(TrainerCallback):  # type: ignore[misc]
         self._run: Run | None = None
         self.watcher: Watcher | None = None
 
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "_run": None, "watcher": None}
+
     def _add_loss(self, losses: Any, scale: Any) -> None:
         """The Trainer shows callbacks a loss only when it waits for one, so it is taken from the backward pass."""
         if self._run is not None and losses[0].numel() == 1:
@@ -42,7 +45,10 @@ class GpulogCallback(TrainerCallback):  # type: ignore[misc]
     on_epoch_end = on_step_end
 
     def on_log(self, args: Any, state: Any, control: Any, logs: Any = None, **_: Any) -> None:
-        evaluated = {name.removeprefix("eval_"): value for name, value in logs.items() if name.startswith("eval_")}
+        # An evaluation's metrics have the prefix of its run time, which the caller may choose.
+        timed = [name.removesuffix("runtime") for name in logs if name.endswith("_runtime") and name != "train_runtime"]
+        prefixes = ("eval_", *timed)
+        evaluated = {name.removeprefix("eval_"): value for name, value in logs.items() if name.startswith(prefixes)}
         log_numbers("eval" if evaluated else "trainer", evaluated or logs)
 
     def on_train_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:

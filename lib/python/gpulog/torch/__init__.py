@@ -15,7 +15,7 @@ from gpulog import _sessions, _versions
 
 _versions.require("torch")
 
-from gpulog.torch import _backward, _hooks, _places, _tensors  # noqa: E402
+from gpulog.torch import _backward, _compiled, _hooks, _places, _tensors  # noqa: E402
 
 __all__ = ["FirstBad", "Watcher", "watch"]
 
@@ -57,6 +57,8 @@ class Watcher:
         self._names = [place.name.decode() for place in settings.places]
         self._native = _tensors.native().Watch(_tensors, settings)
         self._last: FirstBad | None = None
+        if activations:
+            _compiled.make_graphs_see_hooks(model)
         self._hooks = _hooks.Hooks(self._native, tree.modules if activations else [], layers)
         self._removal = weakref.finalize(model, self._remove)
         self._removal.atexit = False

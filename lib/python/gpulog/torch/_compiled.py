@@ -124,10 +124,8 @@ def trace(key: int, plan: Any, tags: dict[str, Any], flags: int, inputs: Any, ou
     outputs = _floats_in(output) if is_wanted else []
     if not outputs or (not has_parameters and torch.is_grad_enabled() and not outputs[0].requires_grad):
         return  # See _stand_in.
-    if only_if_small and not is_small(outputs[0]):
-        return
     device = outputs[0].device
-    if _prepare(key, str(device)) and str(device) in tags:
+    if _prepare(key, str(device)) and str(device) in tags and (not only_if_small or is_small(outputs[0])):
         given = [each.detach() for each in _floats_in(inputs, 4) if each.device == device]
         stand_ins = [_stand_in(each, i == 0) for i, each in enumerate(given)]
         # A loss tells of the logits beside it.
@@ -136,10 +134,13 @@ def trace(key: int, plan: Any, tags: dict[str, Any], flags: int, inputs: Any, ou
         torch.ops.gpulog.check(own, stand_ins, tags[str(device)], _orders[str(device)], flags)
 
 
-def forget_graphs_of(modules: list[Any]) -> None:
-    """Nothing guards a graph against new hooks, so one that has been made of these classes would go on without them."""
+def make_graphs_see_hooks(model: Any) -> None:
+    """By default a graph that was made without hooks, earlier or of a copy, would serve a module that has them."""
+    torch._dynamo.config.skip_nnmodule_hook_guards = False
     codes = {torch._dynamo.external_utils.wrap_inline(len).__code__}  # The frame of PyTorch's own modules.
-    for forward in {type(module).forward for module in modules}:
+    for forward in {
+        type(module).forward for module in model.modules() if not isinstance(module, torch.jit.ScriptModule)
+    }:
         while hasattr(forward, "__code__"):
             codes.add(forward.__code__)
             forward = getattr(forward, "__wrapped__", None)

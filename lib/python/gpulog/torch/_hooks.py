@@ -113,7 +113,6 @@ class Hooks:
         self._probes: list[Probe] = []
         _keys.add(self._key)
         blocks = _untraced_blocks[self._key] = []
-        _compiled.forget_graphs_of([watched.module for watched in modules])
         for watched in modules:
             module, probe = watched.module, Probe(native, watched, self._key, layers)
             self._probes.append(probe)
@@ -133,6 +132,7 @@ class Hooks:
         reference = weakref.ref(table)
         table[self._key] = value
         table.__reduce_ex__ = functools.partial(_reduce, reference)
+        vars(table).setdefault("watched_by", set()).add(self._key)  # Its hook may come and go.
         table.values = functools.partial(_values, reference)
         self._tables.append(reference)
 
@@ -141,7 +141,8 @@ class Hooks:
             if (table := reference()) is None:
                 continue
             table.pop(self._key, None)
-            if not _keys.intersection(table):
+            table.watched_by.discard(self._key)
+            if not table.watched_by:
                 vars(table).clear()
         self._probes.clear()
         _keys.discard(self._key)

@@ -119,7 +119,7 @@ class Tree:
         self._prefix = f"{name}." if name else ""
         self._include, self._exclude = _Patterns("include", include), _Patterns("exclude", exclude)
         self._rows: list[list[Any]] = [[name or type(model).__name__, 0, 0, 0]]  # Name, parent, end and depth.
-        self._seen = {id(model)}
+        self._seen = {id(model): 0}
         self._lists: set[int] = set()  # They run no code, and so are never to blame.
         self.loss_place = self._add("loss", 0)
         self._walk(model, "", 0, Role.ROOT, False, False, False)
@@ -133,6 +133,12 @@ class Tree:
 
     def _called_around(self, place: int) -> int:
         return self._called_around(self._rows[place][1]) if place and place in self._lists else place
+
+    def _share(self, shared: int, owner: int) -> None:
+        """A module with several owners lies in the one around them all."""
+        while owner >= shared and owner:
+            owner = self._rows[owner][1]
+        self._rows[shared][1] = min(owner, self._rows[shared][1])
 
     def _add(self, path: str, parent: int) -> int:
         self._rows.append([self._prefix + path, parent, len(self._rows) + 1, self._rows[parent][3] + 1])
@@ -167,12 +173,14 @@ class Tree:
         in_block = in_block or (role == Role.BLOCK and bool(self.modules) and self.modules[-1].place == place)
         parent, leaf = (Role.INNER_PARENT, Role.INNER_LEAF) if in_block else (Role.PARENT, Role.LEAF)
         for name, child in _children(module):
-            if id(child) not in self._seen:
-                self._seen.add(id(child))
+            if id(child) in self._seen:
+                self._share(self._seen[id(child)], place)
+            else:
                 is_block = not in_block and _is_block(child, module)
                 its_role = Role.BLOCK if is_block else parent if _children(child) else leaf
                 its_path = path if name in _WRAPPERS else dot + name
                 its_place = place if name in _WRAPPERS else self._add(its_path, place)
+                self._seen[id(child)] = its_place
                 self._walk(child, its_path, its_place, its_role, in_block, included, excluded)
         self._rows[place][2] = len(self._rows)
 

@@ -38,6 +38,7 @@ GPULOG_INLINE Finding blame_probe(const TripwireLaunch& launch, const Readings& 
   const Probe& probe = launch.probes[index];
   Finding finding{0, 0, probe.place, probe.place, probe.part, readings.extremes[index].has_nan(), 0, {}};
   if (probe.part == Part::kParameter) finding.module = places[probe.place].parent;
+  if (probe.part == Part::kLoss && !pass.has_good_end) finding.module = 0;  // The model's output was not checked.
   for (; probe.part != Part::kPassedBack && finding.magnitudes < pass.magnitudes; ++finding.magnitudes)
     finding.before[finding.magnitudes] = pass.latest[finding.magnitudes];
   const BadInput input = bad_input_of(launch, readings, probe);
@@ -79,7 +80,10 @@ GPULOG_INLINE u32 mixed_module(const TripwireLaunch& launch, u64 earlier) {
   GPULOG_NO_UNROLL
   for (u32 place = 0; place < count; ++place) {
     Mark& mark = marks[place];
-    mark.has = mark.order <= earlier ? 0 : is_bad(mark.extremes, Part::kGradient) ? kBad : kGood;
+    // Zeros prove nothing: an expert that got no token has them whatever happened.
+    mark.has = mark.order <= earlier || mark.extremes.magnitude() == 0 ? 0
+               : is_bad(mark.extremes, Part::kGradient)                ? kBad
+                                                                       : kGood;
     mark.mixed_children = 0;
   }
   GPULOG_NO_UNROLL
