@@ -66,6 +66,7 @@ void* stand_in_for(void* function, std::index_sequence<kIndex...> /*all*/) {
 
 }  // namespace
 
+// NOLINTNEXTLINE(readability-inconsistent-declaration-parameter-name): the names in glibc are reserved.
 extern "C" void* dlsym(void* library, const char* name) noexcept {
   static auto* const kReal = reinterpret_cast<decltype(&dlsym)>(dlvsym(RTLD_NEXT, "dlsym", "GLIBC_2.34"));
   void* found = kReal(library, name);

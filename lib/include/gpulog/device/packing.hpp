@@ -41,7 +41,8 @@ struct Packer {
   template <class Source, class Element, u32 kDimensions>
   GPULOG_INLINE void operator()(const Run<Source, Element, kDimensions>& run) {
     // With a zero that differs by lane, or ptxas works the product out a second time in its uniform registers.
-    const u64 wanted = kDimensions == 2 ? narrowed(run.rows) * narrowed(run.columns) + (earlier_lanes() >> 31) : run.columns;
+    const u64 wanted =
+        kDimensions == 2 ? narrowed(run.rows) * narrowed(run.columns) + (earlier_lanes() >> 31) : run.columns;
     const u32 room = bytes_left / Layout<Element>::kBytes;
     const u32 count = opaque(static_cast<u32>(smaller<u64>(wanted, room)));
     add(opaque(wanted > room ? room | abi::kRunCut : count), 2);

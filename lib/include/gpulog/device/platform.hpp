@@ -45,7 +45,7 @@ GPULOG_INLINE To bit_cast(const From& from) {
 #ifdef __CUDA_ARCH__
   memcpy(&to, &from, sizeof to);
 #else
-  __builtin_memcpy(&to, &from, sizeof to);
+  __builtin_memcpy(&to, &from, sizeof(To));
 #endif
   return to;
 }

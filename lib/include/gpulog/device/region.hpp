@@ -66,7 +66,8 @@ class TrackWriter {
     return mixed(mixed(high(block), static_cast<u32>(block)), launch);
   }
 
-  /// A launch that is running when the first trace begins may see the level, and still have no pointer.
+  /// A launch that is running when the first trace begins may see the level, and still have no pointer. The GPU
+  /// has no memory below 4 GiB.
   [[nodiscard]] GPULOG_INLINE bool exists() const { return high(bit_cast<u64>(track_)) != 0; }
 
   GPULOG_INLINE void write(const abi::Handle& handle, u32 site, const Beginning& beginning) const {
@@ -121,12 +122,11 @@ class TrackWriter {
 /// The thread's session may have given way to another since the beginning, so it asks anew.
 template <class Site>
 GPULOG_INLINE void mark_on_host(const abi::Handle& handle, const Beginning& beginning) {
-  const TrackWriter track = TrackWriter::here(handle);
-  if (!track.exists()) return;
+  if (handle.tracks.first == nullptr) return;
   if (warp_place() >= handle.tracks.last) return add(&handle.tracks.first[handle.tracks.last].head.bias, u64{1});
   SteadySite site = Site::steady(handle);
   site.find_place();
-  track.write(handle, site.id(), beginning);
+  TrackWriter::here(handle).write(handle, site.id(), beginning);
 }
 
 /// `Site` is a StaticSite. `Module` gives the handle, which costs no register when it is asked for again.

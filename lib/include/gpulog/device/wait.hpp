@@ -64,9 +64,7 @@ class Wait {
 
   GPULOG_INLINE static void* further_of(const SteadySite& site, Spot* spot) {
     const u32 place =
-        kOnGpu
-            ? site.seat.warp_place
-            : static_cast<u32>((bit_cast<u64>(spot) - bit_cast<u64>(spot_at(site, 0, 0))) % kTableBytes / sizeof(Spot));
+        static_cast<u32>(bit_cast<u64>(spot) - bit_cast<u64>(spot_at(site, 0, 0))) % kTableBytes / u32{sizeof(Spot)};
     return &bit_cast<abi::WaitTable*>(bit_cast<u64>(spot) - place * sizeof(Spot))->further[place];
   }
 

@@ -92,7 +92,7 @@ bool note_found(u64 serial) {
   const std::scoped_lock lock{modules().mutex};
   const auto found = modules().by_serial.find(serial);
   const void* library = found != modules().by_serial.end() ? std::exchange(found->second.awaited_in, nullptr) : nullptr;
-  return library != nullptr && !(modules().loading.is_waiting() && modules().loading.library == library);
+  return library != nullptr && (!modules().loading.is_waiting() || modules().loading.library != library);
 }
 
 void tell_of_late_library() {
