@@ -1,11 +1,12 @@
 #include "producer/gpu/device_labels.hpp"
 
 #include <fmt/format.h>
+#include <glob.h>
 
 #include <algorithm>
 #include <array>
-#include <filesystem>
-#include <set>
+#include <memory>
+#include <span>
 
 namespace gpulog {
 namespace {
@@ -14,13 +15,14 @@ namespace {
 /// starts again in each job and container.
 std::string node_index(std::string bus_id, int device) {
   std::ranges::transform(bus_id, bus_id.begin(), [](unsigned char c) { return static_cast<char>(std::tolower(c)); });
-  std::set<std::string> all;
-  std::error_code ignored;
-  for (const auto& entry : std::filesystem::directory_iterator{"/sys/bus/pci/drivers/nvidia", ignored}) {
-    if (entry.path().filename().string().find(':') != std::string::npos) all.insert(entry.path().filename());
-  }
-  const auto found = all.find(bus_id);
-  return std::to_string(found == all.end() ? device : std::distance(all.begin(), found));
+  // Not by std::filesystem::directory_iterator, which ends the process if an allocation fails.
+  glob_t paths{};
+  const std::unique_ptr<glob_t, decltype(&globfree)> owner{&paths, globfree};
+  glob("/sys/bus/pci/drivers/nvidia/*:*", GLOB_NOSORT, nullptr, &paths);
+  const std::span all{paths.gl_pathv, paths.gl_pathc};
+  const auto own = std::ranges::find_if(all, [&](std::string_view path) { return path.ends_with("/" + bus_id); });
+  if (own == all.end()) return std::to_string(device);
+  return std::to_string(std::ranges::count_if(all, [&](std::string_view path) { return path < *own; }));
 }
 
 }  // namespace
