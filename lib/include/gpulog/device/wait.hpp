@@ -22,8 +22,8 @@ class Wait {
       spot = take_spot(site);
     }
     site_ = site.id();
-    // Not by levels_in(). ptxas would then load it anew for the next site, and a load of a constant that follows a
-    // store costs a matrix product 15%.
+    // Before the stores, since a load of a constant that follows one costs a matrix product up to 15%. levels_in()
+    // would save such a product 3%, but takes the site past 3 kB under -rdc.
     beginning_ = Beginning{(site.handle.levels & abi::kTracing) != 0, values};
 
     const u32 now = fast_clock() | 0x800001;
