@@ -18,6 +18,7 @@ std::string node_index(std::string bus_id, int device) {
   // Not by std::filesystem::directory_iterator, which ends the process if an allocation fails.
   glob_t paths{};
   const std::unique_ptr<glob_t, decltype(&globfree)> owner{&paths, globfree};
+  // NOLINTNEXTLINE(concurrency-mt-unsafe): it is unsafe only with GLOB_TILDE, or while the locale changes.
   glob("/sys/bus/pci/drivers/nvidia/*:*", GLOB_NOSORT, nullptr, &paths);
   const std::span all{paths.gl_pathv, paths.gl_pathc};
   const auto own = std::ranges::find_if(all, [&](std::string_view path) { return path.ends_with("/" + bus_id); });
