@@ -74,7 +74,10 @@ std::optional<Gpu::ClockPoint> EventRing::clock_point() const {
 void EventRing::add_tracks() {
   const std::size_t bytes = (tracks().last + 1) * sizeof(abi::Track);
   abi::Track* first = SpareTracks::of_this_process()->take(gpu_);
-  first != nullptr ? clear(first, bytes) : void(first = allocate<abi::Track>(bytes));
+  if (first != nullptr)
+    clear(first, bytes);
+  else
+    first = allocate<abi::Track>(bytes);
   const std::scoped_lock lock{mutex_};
   tracks_.first = first;
 }

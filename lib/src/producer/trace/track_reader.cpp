@@ -128,7 +128,12 @@ void TrackReader::read_track(u32 track, const Visit& visit) {
                           .kind = abi::MarkKind::kGap});
     cursor.marks += has_given_all ? lost : 0;
   }
-  for (const auto& [site, mark] : marks) give(site, mark) ? void(++cursor.marks) : void(has_given_all = false);
+  for (const auto& [site, mark] : marks) {
+    if (give(site, mark))
+      ++cursor.marks;
+    else
+      has_given_all = false;
+  }
   cursor.owes_gap = !has_given_all;
 }
 
