@@ -1,11 +1,11 @@
 // gpulogd
 #include <fmt/format.h>
 #include <malloc.h>
-#include <sys/resource.h>
 
 #include <CLI/CLI.hpp>
 #include <filesystem>
 
+#include "os/file_limit.hpp"
 #include "service/diagnostics.hpp"
 #include "service/service.hpp"
 
@@ -21,6 +21,7 @@ struct Arguments {
   std::string log_budget;
   bool check_config = false;
   int lifeline = -1;
+  gpulog::Shown shown;
 };
 
 Config config_from(const Arguments& arguments) {
@@ -49,13 +50,6 @@ auto parses(auto parse) {
   };
 }
 
-void raise_file_limit() {
-  rlimit files{};
-  getrlimit(RLIMIT_NOFILE, &files);
-  files.rlim_cur = files.rlim_max;
-  setrlimit(RLIMIT_NOFILE, &files);
-}
-
 void run(const Arguments& arguments, char** argv) {
   if (arguments.check_config) {
     gpulog::Service::check(config_from(arguments));
@@ -69,8 +63,8 @@ void run(const Arguments& arguments, char** argv) {
   // Or each chunk of lines would be formatted into pages that are yet to be faulted in.
   mallopt(M_MMAP_THRESHOLD, 4 << 20);   // NOLINT(concurrency-mt-unsafe): there is one thread so far.
   mallopt(M_TRIM_THRESHOLD, 16 << 20);  // NOLINT(concurrency-mt-unsafe)
-  raise_file_limit();
-  gpulog::Service{{[&arguments] { return config_from(arguments); }, argv, arguments.lifeline}}.run();
+  gpulog::raise_file_limit();
+  gpulog::Service{{[&arguments] { return config_from(arguments); }, argv, arguments.lifeline, arguments.shown}}.run();
 }
 
 }  // namespace
@@ -94,6 +88,9 @@ int main(int argc, char** argv) try {
       ->check(parses(gpulog::parse_budget));
   app.add_flag("--check-config", arguments.check_config, "Check the settings and exit");
   app.add_option("--lifeline", arguments.lifeline)->group("");
+  app.add_flag("--all-records", arguments.shown.all_records)->group("");
+  app.add_flag("--details", arguments.shown.details)->group("");
+  app.add_flag("--kernels", arguments.shown.kernels)->group("");
   CLI11_PARSE(app, argc, argv);
 
   gpulog::start_diagnostics(arguments.lifeline >= 0);

@@ -3,6 +3,7 @@
 #include <sched.h>
 
 #include "config/rules.hpp"
+#include "digest/digest_sinks.hpp"
 #include "sinks/lines/json_format.hpp"
 #include "sinks/lines/line_sink.hpp"
 #include "sinks/series/series_sink.hpp"
@@ -37,13 +38,20 @@ void Pipeline::configure(const Config& config, std::shared_ptr<const LogRouter> 
   series.set_limit(config.limits.series, [this] { metrics.count(Refusal::kSeries); });
 }
 
+Pipeline::Session Pipeline::begin_session(const Ring& ring) {
+  const auto lease = series.lease(ring);
+  return {lease, digests.begin(ring, lease->job())};
+}
+
 std::shared_ptr<Feed> Pipeline::start(const SegmentView& segment, const Ring& ring,
-                                      std::shared_ptr<Heartbeat::Duty> duty, std::shared_ptr<Registry::Lease> lease,
-                                      std::shared_ptr<LastRecord> last_record, Feed::EndHandler on_end) {
+                                      std::shared_ptr<Heartbeat::Duty> duty, const Session& session,
+                                      Feed::EndHandler on_end) {
   std::vector<std::unique_ptr<Sink>> sinks;
   Feed::LastStateOf last_state;
-  if (is_session_ring(ring)) last_state = [job = lease->job()] { return last_state_of(job->snapshot(Runs::kLatest)); };
-  sinks.push_back(std::make_unique<SeriesSink>(std::move(lease), ring));
+  if (is_session_ring(ring))
+    last_state = [job = session.lease->job()] { return last_state_of(job->snapshot(Runs::kLatest)); };
+  sinks.push_back(std::make_unique<SeriesSink>(session.lease, ring));
+  add_digest_sinks(session.digest, ring, sinks);
   router_->add_sinks(ring, rations_.of(ring, Clock::now()), sinks);
   sinks.push_back(std::make_unique<LineSink>(std::make_unique<JsonFormat>(ring), tails.tap(ring), LineSink::Options{}));
   sinks.push_back(make_trace_sink(ring, traces.tap(ring)));
@@ -56,7 +64,7 @@ std::shared_ptr<Feed> Pipeline::start(const SegmentView& segment, const Ring& ri
                             .stall_after = stall_after_,
                             .reports_diversions = true,
                             .step_stall_after = step_stall_after_,
-                            .last_record = std::move(last_record)};
+                            .last_record = session.last_record};
   return drain.add(Source::open(segment, ring, options), std::move(sinks), std::move(duty), std::move(on_end),
                    std::move(last_state));
 }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "attach/quotas.hpp"
+#include "digest/digests.hpp"
 #include "logs/log_router.hpp"
 #include "logs/tail_hub.hpp"
 #include "reader/drain/drain.hpp"
@@ -19,16 +20,26 @@ class Pipeline {
   /// For feeds that start from now on.
   void configure(const Config& config, std::shared_ptr<const LogRouter> router);
 
+  /// What the feeds of one session share.
+  struct Session {
+    std::shared_ptr<Registry::Lease> lease;
+    std::shared_ptr<Digest> digest;
+    std::shared_ptr<LastRecord> last_record = std::make_shared<LastRecord>();
+  };
+  [[nodiscard]] Session begin_session(const Ring& ring);
+
   /// Throws if the ring is malformed.
   std::shared_ptr<Feed> start(const SegmentView& segment, const Ring& ring, std::shared_ptr<Heartbeat::Duty> duty,
-                              std::shared_ptr<Registry::Lease> lease, std::shared_ptr<LastRecord> last_record,
-                              Feed::EndHandler on_end);
+                              const Session& session, Feed::EndHandler on_end);
 
   [[nodiscard]] std::string describe_destination(const Peer& peer) const { return router_->describe(peer); }
+  [[nodiscard]] bool has_log() const { return router_->has_log(); }
+  [[nodiscard]] std::string log_pattern() const { return router_->file_pattern(); }
 
   DaemonMetrics metrics;
   Quotas quotas{metrics};
   Registry series;
+  Digests digests;
   LogFiles logs;
   TailHub tails{16 << 20};
   TailHub traces{256 << 20};

@@ -150,7 +150,7 @@ void Producer::review_tracing() {
 
 void Producer::prepare_report() {
   if (std::exchange(is_reporting_, true)) return;
-  const std::shared_ptr<const JobSeries> job = lease_ ? lease_->job() : nullptr;
+  const std::shared_ptr<const JobSeries> job = session_ ? session_->lease->job() : nullptr;
   asio::post(context_.reporters, [self = shared_from_this(), job]() mutable {
     std::string text = job ? kernel_report_of(job->snapshot(Runs::kLatest)) : "";
     asio::io_context& io = self->context_.io;
@@ -284,9 +284,9 @@ void Producer::advance(u64 id, attachment::Event event) {
 }
 
 bool Producer::start_feed(u64 id, Attachment& attachment) try {
-  if (!lease_) lease_ = context_.pipeline.series.lease(identity_.emplace(attachment.ring));
+  if (!session_) session_ = context_.pipeline.begin_session(identity_.emplace(attachment.ring));
   attachment.feed =
-      context_.pipeline.start(attachment.view.value(), attachment.ring, attachment.duty, lease_, last_record_,
+      context_.pipeline.start(attachment.view.value(), attachment.ring, attachment.duty, *session_,
                               [self = shared_from_this(), id](const Stop& stop) mutable {
                                 asio::io_context& io = self->context_.io;
                                 asio::post(io, [self = std::move(self), id, stop] { self->on_feed_end(id, stop); });
@@ -341,15 +341,17 @@ void Producer::finish() {
   if (outcome_) {
     const Outcome outcome = faulted_ && outcome_ != Outcome::kDied ? Outcome::kGpuFault : *outcome_;
     context_.pipeline.metrics.count(outcome);
-    lease_->job()->set_outcome(name_of(outcome));
+    const Registry::Lease& lease = *session_.value().lease;
+    lease.job()->set_outcome(name_of(outcome));
     if (outcome != Outcome::kClosed) {
-      const auto failures = lease_->series({&family::kBadEnds, "", {name_of(outcome)}}, Rank::kEssential);
-      const std::scoped_lock lock{lease_->job()->mutex};
+      const auto failures = lease.series({&family::kBadEnds, "", {name_of(outcome)}}, Rank::kEssential);
+      const std::scoped_lock lock{lease.job()->mutex};
       ++std::get<Counter>(failures->state).total;
     }
   }
   if (!stored_name_.empty()) context_.store.forget(stored_name_);
-  lease_.reset();
+  if (session_) context_.pipeline.digests.finish(identity_.value());
+  session_.reset();
   socket_.close();
   context_.on_finished(*this);
 }

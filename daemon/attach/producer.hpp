@@ -122,8 +122,7 @@ class Producer : public std::enable_shared_from_this<Producer> {
 
   std::map<u64, Attachment> attachments_;
   std::optional<Ring> identity_;
-  std::shared_ptr<Registry::Lease> lease_;
-  std::shared_ptr<LastRecord> last_record_ = std::make_shared<LastRecord>();
+  std::optional<Pipeline::Session> session_;  ///< From its first feed on.
   bool faulted_ = false;
   std::optional<Outcome> outcome_;  ///< As the session's last ring tells it.
 };

@@ -5,7 +5,8 @@
 #include <string>
 #include <vector>
 
-#include "cli/line_filter.hpp"
+#include "saved/line_filter.hpp"
+#include "service/lifeline.hpp"
 
 namespace gpulog {
 
@@ -15,7 +16,7 @@ struct RunOptions {
   std::string listen = "none";
   std::string config;
   std::optional<std::string> trace;
-  bool kernels = false;
+  Shown shown;
   std::vector<std::string> command;
 };
 int run_command(const RunOptions& options);
@@ -39,9 +40,26 @@ struct TailOptions {
   std::vector<std::string> files;  ///< None means live from the daemon.
   bool follow = false;
   bool json = false;
+  std::optional<u64> last_lines;
   LineFilter filter;
 };
 int tail(const TailOptions& options);
+
+struct ExportOptions {
+  std::vector<std::string> files;
+  std::vector<std::string> fields;
+  bool with_time = false;
+  bool is_raw = false;  ///< For a program, so with no guard against formulas.
+  LineFilter filter;
+};
+int export_table(const ExportOptions& options);
+
+struct ReportOptions {
+  std::vector<std::string> files;
+  std::string output;
+  LineFilter filter;
+};
+int write_report(const ReportOptions& options);
 
 struct TraceOptions {
   std::string app;

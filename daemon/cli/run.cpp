@@ -1,6 +1,5 @@
 // gpulog run: one command with a daemon of its own.
 #include <fmt/format.h>
-#include <poll.h>
 #include <sys/prctl.h>
 #include <sys/wait.h>
 
@@ -16,6 +15,7 @@
 #include "reader/decode/clock.hpp"
 #include "reader/decode/ring.hpp"
 #include "service/lifeline.hpp"
+#include "sinks/output/device.hpp"
 #include "transport/launcher.hpp"
 #include "transport/socket.hpp"
 
@@ -53,6 +53,11 @@ class PrivateDaemon {
                   std::to_string(kLifelineFd)}};
     if (!options.config.empty()) daemon.arguments.insert(daemon.arguments.end(), {"--config", options.config});
     if (!options.log_budget.empty()) daemon.arguments.push_back("--log-budget=" + options.log_budget);
+    for (const auto& [is_set, flag] : {std::pair{options.shown.all_records, "--all-records"},
+                                       {options.shown.details, "--details"},
+                                       {options.shown.kernels, "--kernels"}}) {
+      if (is_set) daemon.arguments.emplace_back(flag);
+    }
     int ends[2];
     checked(socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends), "create a socket");
     lifeline_ = Fd{ends[0]};
@@ -77,6 +82,14 @@ class PrivateDaemon {
   }
 
   void ask(Lifeline request) const { send_on_lifeline(lifeline_.get(), request); }
+
+  /// Only once the daemon has ended. Empty if it had nothing to say.
+  [[nodiscard]] std::string verdict() const {
+    std::string text(64 << 10, '\0');
+    text.resize(
+        static_cast<std::size_t>(std::max<ssize_t>(recv(lifeline_.get(), text.data(), text.size(), MSG_DONTWAIT), 0)));
+    return text;
+  }
 
   [[nodiscard]] pid_t pid() const { return pid_; }
   [[nodiscard]] bool ready() const { return ready_; }
@@ -120,8 +133,15 @@ class Children {
   std::map<pid_t, std::optional<int>> statuses_;
 };
 
-/// Passes signals on until the command ends, and then lets the daemon see out what it left. Returns its wait status.
-int supervise(Children& children, pid_t command, const PrivateDaemon& daemon) {
+bool asks_to_end(int signal) { return signal == SIGINT || signal == SIGTERM || signal == SIGQUIT || signal == SIGHUP; }
+
+struct End {
+  int status = 0;           ///< As from wait.
+  bool is_hurried = false;  ///< Whether someone has asked us not to wait any longer.
+};
+
+/// Passes signals on until the command ends, and then lets the daemon see out what it left.
+End supervise(Children& children, pid_t command, const PrivateDaemon& daemon) {
   children.status_of(daemon.pid());
   bool was_told_to_end = false;
   while (!children.status_of(command)) {
@@ -130,26 +150,39 @@ int supervise(Children& children, pid_t command, const PrivateDaemon& daemon) {
     // The terminal signals the whole process group, so the command has those already.
     if (signal && (signal->si_code != SI_KERNEL || signal->si_signo == SIGHUP)) kill(command, signal->si_signo);
   }
+  bool is_hurried = false;
   const Clock::time_point grace_ends = Clock::now() + std::chrono::seconds{2};
   for (std::optional<Lifeline> asked; !children.status_of(daemon.pid());) {
     const Lifeline request = Children::has_any_but(daemon.pid()) ? Lifeline::kLinger : Lifeline::kEnd;
     if (std::exchange(asked, request) != request) daemon.ask(request);
     const int signal = children.await_signal(was_told_to_end).value_or(siginfo_t{}).si_signo;
     const bool is_overdue = Clock::now() >= grace_ends && std::exchange(was_told_to_end, false);
-    if (is_overdue || signal == SIGINT || signal == SIGTERM || signal == SIGQUIT || signal == SIGHUP)
-      daemon.ask(Lifeline::kStop);
+    is_hurried = is_hurried || is_overdue || asks_to_end(signal);
+    if (is_overdue || asks_to_end(signal)) daemon.ask(Lifeline::kStop);
   }
-  return children.status_of(command).value();
+  return {children.status_of(command).value(), is_hurried || was_told_to_end};
 }
 
 // NOLINTBEGIN(concurrency-mt-unsafe): the tool has one thread.
-/// Only if standard error takes it at once: the exit status says the same.
-void tell_of_ending(int status) {
-  if (pollfd out{STDERR_FILENO, POLLOUT, 0}; status == 0 || poll(&out, 1, 0) != 1 || out.revents != POLLOUT) return;
-  const std::string how =
-      WIFEXITED(status) ? fmt::format("exited with status {}", WEXITSTATUS(status))
-                        : fmt::format("was ended by signal {} ({})", WTERMSIG(status), strsignal(WTERMSIG(status)));
-  (void)std::fprintf(stderr, "gpulog: the command %s\n", how.c_str());
+std::string ending_of(int status) {
+  return WIFEXITED(status) ? fmt::format("gpulog: the command exited with status {}\n", WEXITSTATUS(status))
+                           : fmt::format("gpulog: the command was ended by signal {} ({})\n", WTERMSIG(status),
+                                         strsignal(WTERMSIG(status)));
+}
+
+/// It waits for a pager, unless it is hurried. It leaves the exit status as it is, whatever becomes of the text.
+void print_verdict(std::string_view text, Children& children, bool is_hurried) {
+  const std::unique_ptr<Device> out = device_for(STDERR_FILENO);
+  (void)std::signal(SIGPIPE, SIG_IGN);
+  while (!text.empty()) {
+    if (out->is_ready()) {
+      const std::string_view line = text.substr(0, std::min(text.find('\n'), text.size() - 1) + 1);
+      if (out->write(line) != line.size()) return;
+      text.remove_prefix(line.size());
+    } else if (is_hurried || asks_to_end(children.await_signal(true).value_or(siginfo_t{}).si_signo)) {
+      return;
+    }
+  }
 }
 
 void inject_profiler(const std::filesystem::path& program) {
@@ -175,7 +208,9 @@ int run_command(const RunOptions& options) {
   sigprocmask(SIG_BLOCK, &watched, &original);
   (void)std::signal(SIGCHLD, SIG_DFL);
 
-  int status = 0;
+  End end;
+  std::string verdict;
+  Children children{watched};
   std::optional<TraceFile> file;
   const bool can_trace = !options.trace || succeeds([&] {
     const Peer self = Peer::of(geteuid());
@@ -186,24 +221,24 @@ int run_command(const RunOptions& options) {
   {
     const PrivateDaemon daemon{options};
     if (!daemon.ready()) return 125;  // It has said why.
-    if (options.kernels) inject_profiler(options.command.front());
+    if (options.shown.kernels) inject_profiler(options.command.front());
     setenv("GPULOG_SOCKET", daemon.socket().c_str(), 1);
     // For a child that opens its session only after the daemon has gone.
     if (!options.log_file.empty()) setenv("GPULOG_LOG_FILE", temporary_directory().c_str(), 0);
     if (file)
       trace.emplace(*file, TraceOptions{.app = "*"}, connect_to(control_socket_of(daemon.socket()), SOCK_STREAM));
     try {
-      Children children{watched};
-      status = supervise(children, Spawn{.arguments = options.command, .signal_mask = &original}.start(), daemon);
+      end = supervise(children, Spawn{.arguments = options.command, .signal_mask = &original}.start(), daemon);
+      verdict = daemon.verdict();
     } catch (const std::system_error& error) {
       fmt::print(stderr, "gpulog: {}\n", error.what());
       return error.code() == std::errc::no_such_file_or_directory ? 127 : 126;
     }
   }
   const bool is_whole = !trace || succeeds([&] { fmt::print(stderr, "{}", trace->write()); });
-  tell_of_ending(status);
-  if (!is_whole && status == 0) return 125;
-  return WIFEXITED(status) ? WEXITSTATUS(status) : 128 + WTERMSIG(status);
+  if (end.status != 0 || !verdict.empty()) print_verdict(ending_of(end.status) + verdict, children, end.is_hurried);
+  if (!is_whole && end.status == 0) return 125;
+  return WIFEXITED(end.status) ? WEXITSTATUS(end.status) : 128 + WTERMSIG(end.status);
 }
 // NOLINTEND(concurrency-mt-unsafe)
 

@@ -17,7 +17,7 @@ using Row = std::vector<std::string>;
 
 json::object fetch_status() { return DaemonClient{{{"command", "status"}}}.reply; }
 
-/// Asks twice, and adds to each job the rates in between.
+/// Asks twice, and adds to each job its rate of records in between.
 json::object status_with_rates() {
   const json::object before = fetch_status();
   const Clock::time_point began = Clock::now();
@@ -28,12 +28,9 @@ json::object status_with_rates() {
   for (json::value& job : status.at("jobs").as_array()) {
     const auto* const earlier = std::ranges::find_if(
         earlier_jobs, [&job](const json::value& other) { return other.at("session") == job.at("session"); });
-    for (const auto& [total, rate] : {std::pair{"records", "records_per_second"}, {"step", "steps_per_second"}}) {
-      const bool known = earlier != earlier_jobs.end() && earlier->at(total).is_number() && job.at(total).is_number();
-      job.as_object()[rate] =
-          known ? std::max(job.at(total).to_number<double>() - earlier->at(total).to_number<double>(), 0.0) / seconds
-                : 0.0;
-    }
+    const auto records_of = [](const json::value& each) { return each.at("records").to_number<double>(); };
+    job.as_object()["records_per_second"] =
+        earlier == earlier_jobs.end() ? 0.0 : std::max(records_of(job) - records_of(*earlier), 0.0) / seconds;
   }
   return status;
 }
@@ -59,7 +56,10 @@ Row row_of(const json::object& job) {
       reasons.push_back(fmt::format("{} {}", std::string_view{reason}, count.to_number<u64>()));
   }
   if (!reasons.empty()) lost += fmt::format(" ({})", fmt::join(reasons, ", "));
-  const auto rate = [&job](const char* key) { return fmt::format("{:.0f}", job.at(key).to_number<double>()); };
+  const auto rate = [&job](const char* key) {
+    const auto value = job.at(key).to_number<double>();
+    return value < 10 ? fmt::format("{:.2g}", value) : fmt::format("{:.0f}", value);
+  };
   return {text_at(labels, "app"),   text_at(labels, "user"),   text_at(job, "pid"),        text_at(labels, "rank"),
           text_at(labels, "gpu"),   text_at(job, "transport"), text_at(job, "state"),      text_at(job, "step"),
           rate("steps_per_second"), text_at(job, "records"),   rate("records_per_second"), lost};

@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "logs/log_names.hpp"
 #include "reader/decode/site.hpp"
 
 namespace gpulog {
@@ -38,8 +39,6 @@ struct Limits {
   u64 catalog_bytes = 64ULL << 20;
   u64 series = 500'000;
 };
-
-inline constexpr std::string_view kUserMark = "{user}";
 
 struct LogSettings {
   std::string file = "-";  ///< "-" for stdout, or "none". "{user}" gives each user a file.

@@ -109,9 +109,7 @@ void TableReader::get(const char* key, std::vector<double>& target) {
 void TableReader::get(const char* key, std::chrono::milliseconds& target, std::chrono::milliseconds lowest) {
   const toml::node* node = find(key);
   if (node == nullptr) return;
-  const auto milliseconds =
-      quantity_in(text_of(*node), {{"s", 1e3}, {"ms", 1}, {"m", 6e4}, {"min", 6e4}, {"h", 3.6e6}});
-  target = std::chrono::milliseconds{std::llround(milliseconds.value_or(-1))};
+  target = std::chrono::milliseconds{std::llround(milliseconds_in(text_of(*node)).value_or(-1))};
   if (target < lowest || target > std::chrono::hours{24 * 365})
     refuse(key, fmt::format(R"(a duration from {}ms to a year, such as "30s" or "5m")", lowest.count()));
 }

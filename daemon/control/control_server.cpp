@@ -16,6 +16,7 @@
 #include "control/relay.hpp"
 #include "control/status.hpp"
 #include "reader/decode/level.hpp"
+#include "reader/decode/utf8.hpp"
 #include "sinks/trace/piece.hpp"
 #include "transport/socket.hpp"
 
@@ -122,6 +123,7 @@ asio::awaitable<void> ControlServer::serve(std::shared_ptr<Socket> socket, uid_t
   std::string text = R"({"error":"this daemon does not know that request"})";
   if (command == "trace") text = fmt::format(R"({{"error":"you are already taking {} traces"}})", kMaxTracesPerUser);
   if (command == "status") text = co_await asio::co_spawn(*reporters_, status(scope, metrics_url), use_awaitable);
+  if (command == "log") text = json::serialize(json::object{{"file", valid_utf8(pipeline_->log_pattern())}});
   if (command == "level") text = json::serialize(set_level(request, uid, scope));
   text += '\n';
   co_await asio::async_write(*socket, asio::buffer(text), use_awaitable);
@@ -179,7 +181,8 @@ bool ControlServer::end_traces() {
 asio::awaitable<std::string> ControlServer::status(Scope scope, std::string url) const {
   json::array jobs;
   const auto is_seen = [scope](u32 owner) { return scope.value_or(owner) == owner; };
-  for (const JobSnapshot& job : pipeline_->series.snapshot(Runs::kLatest, is_seen)) jobs.push_back(status_of(job));
+  for (const JobSnapshot& job : pipeline_->series.snapshot(Runs::kLatest, is_seen))
+    jobs.push_back(status_of(job, pipeline_->digests.steps_per_second(job.producer)));
   json::array logs;
   for (const auto& [log, owner] : pipeline_->logs.reports()) {
     if (!owner || is_seen(owner->uid)) logs.push_back(status_of(log, owner));

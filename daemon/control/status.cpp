@@ -18,7 +18,7 @@ json::object status_of(const LogStatus& log, const std::optional<Peer>& owner) {
           {"rotation_problem", valid_utf8(log.rotation_problem)}};
 }
 
-json::object status_of(const JobSnapshot& job) {
+json::object status_of(const JobSnapshot& job, double steps_per_second) {
   json::object labels;
   for (const auto& [name, value] : job.labels) labels[name] = value;
   json::value step;
@@ -41,15 +41,13 @@ json::object status_of(const JobSnapshot& job) {
                                    {"max_seconds", times.greatest},
                                    {"p99_seconds", times.quantile(0.99)}});
   }
-  const bool stalled = job.total(family::kStalled) != 0;
   return {{"labels", labels},
           {"pid", job.producer.pid},
           {"session", fmt::format("{:016x}", job.producer.session)},
           {"transport", job.producer.transport},
-          {"state", !job.live ? (job.outcome.empty() ? "finished" : job.outcome)
-                    : stalled ? "stalled"
-                              : "running"},
+          {"state", state_of(job)},
           {"step", step},
+          {"steps_per_second", job.live ? steps_per_second : 0},
           {"worked_step", as_count(job.total(family::kWorkedStep))},
           {"records", as_count(job.total(family::kRecords) + job.total(family::kMessages))},
           {"lost", as_count(job.total(family::kLost))},

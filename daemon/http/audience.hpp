@@ -10,8 +10,13 @@ namespace gpulog {
 struct Audience {
   bool sees_all = false;
   std::optional<u32> uid;
+  bool is_admin = false;
 
-  [[nodiscard]] bool sees(u32 owner) const { return sees_all || uid == owner; }
+  /// As the metrics show them.
+  [[nodiscard]] bool sees(u32 owner) const { return sees_all || may_tail(owner); }
+
+  /// With their own words.
+  [[nodiscard]] bool may_tail(u32 owner) const { return is_admin || uid == owner; }
 };
 
 }  // namespace gpulog

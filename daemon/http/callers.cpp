@@ -9,9 +9,9 @@
 
 #include <boost/asio/ip/host_name.hpp>
 #include <boost/beast/core/string.hpp>
-#include <charconv>
 
 #include "os/fd.hpp"
+#include "os/quantity.hpp"
 
 namespace gpulog {
 namespace {
@@ -76,32 +76,31 @@ bool names_this_machine(std::string_view host, std::string_view listen_host) {
 }
 
 Readers::Readers(std::vector<std::string> names, std::optional<gid_t> admin_group)
-    : names_{std::move(names)}, uids_{0, geteuid()}, admin_group_{admin_group} {
+    : names_{std::move(names)}, admin_group_{admin_group} {
   for (const std::string& name : names_) {
     User user;
     getpwnam_r(name.c_str(), &user.entry, user.strings.data(), user.strings.size(), &user.found);
-    uid_t number = 0;
-    if (user.found != nullptr) {
-      uids_.push_back(user.entry.pw_uid);
-    } else if (const auto [end, error] = std::from_chars(name.data(), name.data() + name.size(), number);
-               error == std::errc{} && *end == 0) {
-      uids_.push_back(number);
-    }
+    const auto uid = user.found != nullptr ? user.entry.pw_uid : whole_number_in<uid_t>(name);
+    if (uid) standings_[*uid] = std::max(standing_of(*uid), Standing::kReader);
   }
 }
 
-bool Readers::has_known(uid_t uid) const { return std::ranges::count(uids_, uid) != 0; }
+std::optional<Standing> Readers::known_standing(uid_t uid) const {
+  if (uid == 0 || uid == geteuid()) return Standing::kAdmin;
+  const auto found = standings_.find(uid);
+  return found == standings_.end() ? std::nullopt : std::optional{found->second};
+}
 
-bool Readers::has(uid_t uid) const {
-  if (has_known(uid)) return true;
+Standing Readers::standing_of(uid_t uid) const {
   User user;
   getpwuid_r(uid, &user.entry, user.strings.data(), user.strings.size(), &user.found);
-  if (user.found == nullptr) return false;
-  if (std::ranges::count(names_, user.entry.pw_name) != 0) return true;
+  if (user.found == nullptr) return Standing::kNone;
   std::vector<gid_t> groups(NGROUPS_MAX);
   int count = NGROUPS_MAX;
-  return admin_group_ && getgrouplist(user.entry.pw_name, user.entry.pw_gid, groups.data(), &count) >= 0 &&
-         std::count(groups.begin(), groups.begin() + count, *admin_group_) != 0;
+  if (admin_group_ && getgrouplist(user.entry.pw_name, user.entry.pw_gid, groups.data(), &count) >= 0 &&
+      std::count(groups.begin(), groups.begin() + count, *admin_group_) != 0)
+    return Standing::kAdmin;
+  return std::ranges::count(names_, user.entry.pw_name) != 0 ? Standing::kReader : Standing::kNone;
 }
 
 }  // namespace gpulog

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <boost/asio/ip/tcp.hpp>
+#include <map>
 #include <optional>
 #include <string>
 #include <vector>
@@ -21,20 +22,27 @@ bool is_loopback(const boost::asio::ip::address& address);
 /// would otherwise read the metrics with the rights of whoever runs the browser.
 bool names_this_machine(std::string_view host, std::string_view listen_host);
 
+enum class Standing : u8 {
+  kNone,
+  kReader,  ///< Sees the metrics of every job.
+  kAdmin,   ///< May also tail them.
+};
+
 /// The users who see every job.
 class Readers {
  public:
   Readers(std::vector<std::string> names, std::optional<gid_t> admin_group);
 
-  /// Root, the daemon's user, and the named users that existed when this was made. It does not block.
-  [[nodiscard]] bool has_known(uid_t uid) const;
+  /// Of root, the daemon's user, and the named users that existed when this was made. It does not block, so that a
+  /// scraper never waits on a directory server.
+  [[nodiscard]] std::optional<Standing> known_standing(uid_t uid) const;
 
-  /// It may wait on a directory server.
-  [[nodiscard]] bool has(uid_t uid) const;
+  /// Of anyone else. It may wait on one.
+  [[nodiscard]] Standing standing_of(uid_t uid) const;
 
  private:
   std::vector<std::string> names_;
-  std::vector<uid_t> uids_;
+  std::map<uid_t, Standing> standings_;
   std::optional<gid_t> admin_group_;
 };
 

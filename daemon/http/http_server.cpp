@@ -153,15 +153,15 @@ class HttpServer::State {
 
   asio::awaitable<Audience> audience_of(Caller caller) {
     const auto rules = security();
+    std::optional<Standing> standing = caller.uid ? rules->readers.known_standing(*caller.uid) : Standing::kNone;
+    if (!standing) standing = co_await asio::co_spawn(lookups_, look_up(rules, *caller.uid), use_awaitable);
     // Whoever gets past a token holds it.
-    if (caller.is_remote || !rules->token.empty() || (caller.uid && rules->readers.has_known(*caller.uid)))
-      co_return Audience{true};
-    if (!caller.uid) co_return Audience{};
-    co_return Audience{co_await asio::co_spawn(lookups_, is_reader(rules, *caller.uid), use_awaitable), caller.uid};
+    co_return Audience{caller.is_remote || !rules->token.empty() || standing != Standing::kNone, caller.uid,
+                       standing == Standing::kAdmin};
   }
 
-  static asio::awaitable<bool> is_reader(std::shared_ptr<HttpSecurity> rules, uid_t uid) {
-    co_return rules->readers.has(uid);
+  static asio::awaitable<Standing> look_up(std::shared_ptr<HttpSecurity> rules, uid_t uid) {
+    co_return rules->readers.standing_of(uid);
   }
 
   /// Open connections, the longest idle first.
@@ -236,7 +236,9 @@ class HttpServer::State {
   }
 
   asio::awaitable<Reply> answer(Request request, Audience audience) const {
-    const auto route = routes_.find(std::string{request.target().substr(0, request.target().find('?'))});
+    const std::string_view target{request.target().data(), request.target().size()};
+    const std::string_view path = target.substr(0, target.find('?'));
+    const auto route = routes_.find(std::string{path});
     const std::string token = security()->token;
     Response response;
     if (request.method() != http::verb::get && request.method() != http::verb::head) {
@@ -246,7 +248,7 @@ class HttpServer::State {
     } else if (route->second.needs_token && !token.empty() && !carries(request, token)) {
       response = {401, "text/plain", "a bearer token is required\n"};
     } else {
-      response = route->second.respond(audience);
+      response = route->second.respond(audience, target.substr(std::min(path.size() + 1, target.size())));
     }
     co_return finish(std::move(response), request);
   }

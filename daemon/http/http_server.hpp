@@ -17,7 +17,7 @@ struct Response {
 };
 
 struct Route {
-  std::function<Response(const Audience&)> respond;
+  std::function<Response(const Audience&, std::string_view query)> respond;
   bool needs_token = true;
 };
 

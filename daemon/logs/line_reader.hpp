@@ -1,19 +1,19 @@
 #pragma once
 
-#include <memory>
 #include <optional>
 #include <string>
 
 #include "gpulog/abi/base.hpp"
+#include "logs/unpacker.hpp"
 #include "os/fd.hpp"
-
-struct ZSTD_DCtx_s;
+#include "reader/decode/buffer.hpp"
 
 namespace gpulog {
 
-/// Splits what arrives on an fd into lines, having decompressed it if it is zstd.
+/// Splits what arrives on an fd into lines, having decompressed it if it is zstd or gzip.
 class LineReader {
  public:
+  static constexpr std::size_t kBlockBytes = 256 << 10;
   static constexpr std::size_t kMaxLineBytes = 256 << 20;
 
   explicit LineReader(Fd fd) : fd_{std::move(fd)} {}
@@ -25,32 +25,36 @@ class LineReader {
   /// limit.
   std::size_t fill();
 
-  /// What follows the last line break. Throws if compressed input has been cut short.
-  std::string take_rest();
+  /// Reads until there are whole lines, and replaces `lines` with them. Returns false at the end. With `is_final`, a
+  /// last line needs no ending, and compressed input that has been cut short throws.
+  bool take_lines(Buffer& lines, bool is_final);
+
+  /// Goes on from the first line that begins after `offset` of a regular file. Returns true if it goes on from the
+  /// start instead, as it does for zero and in a compressed file.
+  bool restart_at(u64 offset);
+
+  /// Frees its memory, once all has been read.
+  void rest() { *this = LineReader{std::move(fd_)}; }
 
   [[nodiscard]] int fd() const { return fd_.get(); }
 
  private:
-  std::size_t read_into(std::string& bytes);
-  std::size_t decompress();
+  std::size_t read_into(Buffer& bytes);
+  std::size_t unpack();
 
   Fd fd_;
-  std::string buffer_;
+  Buffer buffer_;
   std::size_t start_ = 0;
   std::size_t searched_ = 0;
   bool has_begun_ = false;
-  std::shared_ptr<ZSTD_DCtx_s> zstd_;
-  std::string packed_;
-  std::string unpacked_;
+  std::unique_ptr<Unpacker> unpacker_;
+  Buffer packed_;
+  std::string_view still_packed_;
   bool has_output_left_ = false;
-  std::size_t awaited_ = 0;  ///< How many bytes zstd asked for last.
 };
 
 /// Empty if the file has no whole line, or cannot be read. It tells a log from its neighbours, compressed or not.
 /// The file is left at its start.
 std::string first_line_of(const Fd& file);
-
-/// Unix time in nanoseconds, from RFC 3339 as gpulog writes it or as another program has rewritten it.
-std::optional<i64> parse_time(const std::string& text);
 
 }  // namespace gpulog

@@ -4,9 +4,22 @@
 
 #include <filesystem>
 
+#include "gpulog/abi/format.hpp"
 #include "logs/zstd.hpp"
+#include "os/quantity.hpp"
 
 namespace gpulog {
+
+std::string log_of_user(std::string pattern, std::string user) {
+  // Neither a path, nor the name of one of another user's files.
+  std::ranges::replace(user, '/', '_');
+  const std::string_view last = std::string_view{user}.substr(user.rfind('.') + 1);
+  if (last.size() != user.size() &&
+      (last == kWarningsPart || last == kIncidentsPart || std::ranges::all_of(last, abi::is_digit)))
+    user += '_';
+  const std::size_t mark = pattern.rfind(kUserMark);
+  return mark == std::string::npos ? pattern : pattern.replace(mark, kUserMark.size(), user);
+}
 
 std::string name_beside(const std::string& log, const std::string& part) {
   std::filesystem::path path{log};
@@ -28,6 +41,26 @@ std::vector<RotatedCopy> copies_of(const std::string& log) {
     }
   }
   return copies;
+}
+
+LogName parse_log_name(const std::string& name) {
+  std::filesystem::path path{name};
+  const auto take_number = [&path]() -> u64 {
+    const u64 number = path.has_extension() ? whole_number_in<u32>(path.extension().string().substr(1)).value_or(0) : 0;
+    if (number != 0) path.replace_extension();
+    return number;
+  };
+  if (path.extension() == kZstdSuffix || path.extension() == ".gz") path.replace_extension();
+  const u64 outer = take_number();
+  const std::string extension = path.extension();
+  path.replace_extension();
+  const u64 inner = take_number();
+  // The copies of a log with no extension end in their numbers.
+  LogName parts{path.string() + extension, extension.empty() ? outer : outer << 32 | inner};
+  if (const std::string part = path.extension();
+      !part.empty() && (part.substr(1) == kWarningsPart || part.substr(1) == kIncidentsPart))
+    parts.companion_of = path.replace_extension().string() + extension;
+  return parts;
 }
 
 }  // namespace gpulog

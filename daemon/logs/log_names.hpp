@@ -8,6 +8,13 @@
 
 namespace gpulog {
 
+inline constexpr std::string_view kUserMark = "{user}";
+inline constexpr const char* kWarningsPart = "warnings";
+inline constexpr const char* kIncidentsPart = "incidents";
+
+/// `pattern`, with the user in place of any kUserMark.
+std::string log_of_user(std::string pattern, std::string user);
+
 /// NAME.`part`.jsonl, whether or not `log` is compressed.
 std::string name_beside(const std::string& log, const std::string& part);
 
@@ -25,5 +32,13 @@ std::string name_of_copy(const std::string& log, u32 age, bool compressed);
 /// The newest first. A copy whose compression was interrupted at its last step appears twice, the plain one first.
 /// The search ends at two missing numbers in a row, so that other files with numbers in their names are left alone.
 std::vector<RotatedCopy> copies_of(const std::string& log);
+
+/// What a file's name says of it.
+struct LogName {
+  std::string log;           ///< Without a number, or a suffix of compression.
+  u64 age = 0;               ///< Higher for an older copy. Those of logrotate, NAME.jsonl.1, count as older than ours.
+  std::string companion_of;  ///< The log whose warnings or incidents this one holds, if any.
+};
+LogName parse_log_name(const std::string& name);
 
 }  // namespace gpulog

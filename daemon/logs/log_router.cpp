@@ -11,29 +11,13 @@
 #include "sinks/output/notice.hpp"
 
 namespace gpulog {
-namespace {
 
 namespace fs = std::filesystem;
 
-constexpr const char* kWarnings = "warnings";
-constexpr const char* kIncidents = "incidents";
-
-/// Neither a path, nor the name of one of another user's files.
-std::string as_file_name(std::string user) {
-  std::ranges::replace(user, '/', '_');
-  const std::string_view last = std::string_view{user}.substr(user.rfind('.') + 1);
-  if (last.size() != user.size() &&
-      (last == kWarnings || last == kIncidents || std::ranges::all_of(last, abi::is_digit)))
-    user += '_';
-  return user;
-}
-
-}  // namespace
-
-LogRouter::LogRouter(LogFiles& files, LogSettings settings, bool text_to_stderr)
+LogRouter::LogRouter(LogFiles& files, LogSettings settings, std::shared_ptr<StepThinning> text)
     : files_{&files},
       settings_{std::move(settings)},
-      text_to_stderr_{text_to_stderr},
+      text_{std::move(text)},
       per_user_{settings_.file.find(kUserMark) != std::string::npos} {
   if (settings_.file == "none" || settings_.file == LogFiles::kStandardOutput) return;
   settings_.file = fs::absolute(settings_.file).lexically_normal();
@@ -49,13 +33,13 @@ LogRouter::LogRouter(LogFiles& files, LogSettings settings, bool text_to_stderr)
 }
 
 std::string LogRouter::path_for(const Peer& peer) const {
-  std::string path = settings_.file;
-  if (per_user_) path.replace(path.rfind(kUserMark), kUserMark.size(), as_file_name(peer.user));
-  return path;
+  return per_user_ ? log_of_user(settings_.file, peer.user) : settings_.file;
 }
 
+std::string LogRouter::file_pattern() const { return has_companions_ ? settings_.file : ""; }
+
 std::string LogRouter::describe(const Peer& peer) const {
-  if (text_to_stderr_) return "";
+  if (text_) return "";
   return fmt::format("{}; `gpulog tail` shows them", settings_.file == "none" ? "metrics only"
                                                      : settings_.file == LogFiles::kStandardOutput
                                                          ? "gpulogd's standard output"
@@ -70,26 +54,23 @@ void LogRouter::add_sinks(const Ring& ring, const std::shared_ptr<IncidentRation
         std::make_unique<LineSink>(std::make_unique<JsonFormat>(ring), std::move(output), std::move(options)));
   };
   const std::string path = path_for(ring.peer);
-  const bool has_log = settings_.file != "none";
-  if (has_log) add_file(path, settings_.budget_bytes, {});
+  if (has_log()) add_file(path, settings_.budget_bytes, {});
   if (has_companions_ && settings_.warnings_budget_bytes != 0) {
-    add_file(name_beside(path, kWarnings), settings_.warnings_budget_bytes,
+    add_file(name_beside(path, kWarningsPart), settings_.warnings_budget_bytes,
              {.takes_site = [](const Site& site) { return site.level >= Level::kWarn; }, .loss = std::nullopt});
   }
   if (has_companions_ && settings_.incidents_budget_bytes != 0) {
-    add_file(name_beside(path, kIncidents), settings_.incidents_budget_bytes,
+    add_file(name_beside(path, kIncidentsPart), settings_.incidents_budget_bytes,
              {.takes_site = [](const Site& site) { return site.routes.incident; },
               .takes_record = [ration](const Record& record,
                                        Clock::time_point now) { return ration->admits(*record.site, now); },
               .loss = std::nullopt});
   }
-  if (text_to_stderr_) {
-    sinks.push_back(std::make_unique<LineSink>(
-        std::make_unique<TextFormat>(ring, wants_colour(STDERR_FILENO)), standard_error(),
-        LineSink::Options{
-            .takes_site = [has_log](const Site& site) { return !has_log || site.kind != Kind::kStepRecord; },
-            .loss = has_log ? Loss::kUnshown : Loss::kUnwritten}));
-  }
+  if (!text_) return;
+  LineSink::Options shown = text_->options_for_ring();
+  shown.loss = has_log() ? Loss::kUnshown : Loss::kUnwritten;
+  sinks.push_back(std::make_unique<LineSink>(std::make_unique<TextFormat>(ring, wants_colour(STDERR_FILENO)),
+                                             standard_error(), std::move(shown)));
 }
 
 }  // namespace gpulog

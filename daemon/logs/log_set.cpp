@@ -14,7 +14,7 @@
 #include "logs/line_reader.hpp"
 #include "logs/zstd.hpp"
 #include "os/thread.hpp"
-#include "sinks/lines/json_format.hpp"
+#include "saved/line_parser.hpp"
 #include "sinks/output/device.hpp"
 
 namespace gpulog {
@@ -95,12 +95,14 @@ void LogSet::survey() {
   const std::vector<RotatedCopy> copies = copies_of(path_);
   const std::string line =
       first_line_of(Fd{::open((copies.empty() ? path_ : copies.back().path).c_str(), O_RDONLY | O_CLOEXEC)});
+  LineParser parser;
+  const std::vector<Line>& first = parser.parse(line).lines;
   if (budget_ != 0 && !is_compressing_ && std::ranges::any_of(copies, awaits_compression)) {
     start_thread("gpulog-zstd", [self = shared_from_this()] { self->compress_all(); }).detach();
     is_compressing_ = true;
   }
   const std::scoped_lock status_lock{status_mutex_};
-  status_.oldest_ns = line.starts_with(kJsonLineStart) ? parse_time(line.substr(kJsonLineStart.size())) : std::nullopt;
+  status_.oldest_ns = first.empty() ? std::nullopt : first.front().time_ns;
 }
 
 u64 LogSet::room_beside_copies() const {

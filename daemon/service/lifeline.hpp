@@ -7,7 +7,14 @@
 
 namespace gpulog {
 
-/// The tool's requests only ever rise.
+/// What `gpulog run` prints besides messages and its verdict.
+struct Shown {
+  bool all_records = false;
+  bool details = false;
+  bool kernels = false;
+};
+
+/// The tool's requests only ever rise. The daemon's verdict is all that follows its kReady.
 enum class Lifeline : char {
   kReady,   ///< From the daemon.
   kLinger,  ///< The command has ended and left processes behind, which may yet open sessions.

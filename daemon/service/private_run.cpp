@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include "digest/verdict.hpp"
 #include "sinks/output/notice.hpp"
 #include "sinks/series/summary.hpp"
 
@@ -43,16 +44,23 @@ void PrivateRun::consider_ending() {
                        staying, staying == 1 ? "" : "s"));
 }
 
-void PrivateRun::sum_up(const Pipeline& pipeline) {
+void PrivateRun::sum_up(const Pipeline& pipeline, Shown shown, bool has_hidden_records) {
   const std::vector<JobSnapshot> jobs = pipeline.series.snapshot(Runs::kLatest);
   if (jobs.empty() && !pipeline.metrics.has_refused())
     notice("the command opened no session, so there was nothing to log");
-  for (const JobSnapshot& job : jobs) print_raw(summary_of(job) + kernel_report_of(job));
+  for (const JobSnapshot& job : jobs)
+    print_raw((shown.details ? summary_of(job) : "") + (shown.details || shown.kernels ? kernel_report_of(job) : ""));
   // The job is over, so nothing is gained by giving up on a pager.
   while (!is_hurried() && !standard_error()->finish()) {
     std::this_thread::sleep_for(20ms);
     if (receive_on_lifeline(lifeline_.native_handle(), false) == Lifeline::kStop) request_ = Lifeline::kStop;
   }
+  Verdict verdict;
+  pipeline.digests.visit([](u32, const std::string&) { return true; },
+                         [&verdict](const Digest& digest, u32) { verdict.add(digest); });
+  const bool are_records_gone = has_hidden_records && !pipeline.has_log();
+  const std::string text = verdict.text(are_records_gone ? "step records were thinned; --log-file keeps them all" : "");
+  send(lifeline_.native_handle(), text.data(), text.size(), MSG_NOSIGNAL);
 }
 
 }  // namespace gpulog

@@ -17,8 +17,8 @@ class PrivateRun {
   /// Whether someone has asked not to wait any longer.
   [[nodiscard]] bool is_hurried() const { return request_ == Lifeline::kStop; }
 
-  /// Returns once the text has been read, unless it is hurried.
-  void sum_up(const Pipeline& pipeline);
+  /// Sends the tool the verdict, once all other text has been read, unless it is hurried.
+  void sum_up(const Pipeline& pipeline, Shown shown, bool has_hidden_records);
 
  private:
   void await_request();

@@ -6,7 +6,7 @@
 
 #include <boost/asio/post.hpp>
 
-#include "http/page.hpp"
+#include "http/page_routes.hpp"
 #include "prometheus/exporter.hpp"
 #include "sinks/output/notice.hpp"
 #include "transport/cuda_driver.hpp"
@@ -37,6 +37,7 @@ void Service::check(const Config& config) {
 Service::Service(ServiceOptions options)
     : options_{std::move(options)},
       config_{options_.load_config()},
+      thinning_{options_.lifeline >= 0 ? std::make_shared<StepThinning>(options_.shown.all_records) : nullptr},
       pipeline_{config_.threads},
       signals_{io_, SIGTERM, SIGINT, SIGHUP},
       producer_socket_{io_, store_, socket_path(config_), SOCK_SEQPACKET},
@@ -62,7 +63,7 @@ Service::~Service() {
 Service::Loaded Service::load(Config config) {
   Loaded loaded{.admin_group = find_group(config.admin_group)};
   loaded.security = load_http_security(config.http, loaded.admin_group);
-  loaded.router = std::make_shared<LogRouter>(pipeline_.logs, config.logs, options_.lifeline >= 0);
+  loaded.router = std::make_shared<LogRouter>(pipeline_.logs, config.logs, thinning_);
   loaded.config = std::move(config);
   return loaded;
 }
@@ -103,13 +104,13 @@ void Service::start_http(const std::shared_ptr<HttpSecurity>& security) {
   if (!listener && address) listener = listen_on(*address);
   if (!listener) return;
   store_.keep("http", listener.get(), false);
-  std::map<std::string, Route> routes = page_routes();
+  std::map<std::string, Route> routes = page_routes(pipeline_);
   for (const auto& [path, runs] : {std::pair{"/metrics", Runs::kAll}, {"/metrics/run", Runs::kLatest}}) {
-    routes[path] = {[this, runs = runs](const Audience& audience) {
+    routes[path] = {[this, runs = runs](const Audience& audience, std::string_view) {
       return Response{200, "text/plain; version=0.0.4; charset=utf-8", scrape_of(pipeline_, runs, audience)};
     }};
   }
-  routes["/healthz"] = {[this](const Audience&) {
+  routes["/healthz"] = {[this](const Audience&, std::string_view) {
                           return is_draining() ? Response{.body = "ok\n"}
                                                : Response{.status = 503, .body = "the drain is stuck\n"};
                         },
@@ -138,7 +139,7 @@ void Service::run() {
   const bool has_time = private_run_ && !private_run_->is_hurried();
   pipeline_.logs.finish(Clock::now() + (has_time ? Clock::duration{1h} : Clock::duration{1s}));
   if (restart_after_stop_) store_.exec_self(options_.arguments);
-  if (private_run_) return private_run_->sum_up(pipeline_);
+  if (private_run_) return private_run_->sum_up(pipeline_, options_.shown, thinning_->has_hidden_any());
   producer_socket_.leave_note();
 }
 
@@ -207,7 +208,8 @@ void Service::keep_house() {
   if (is_draining()) sd_notify(0, "WATCHDOG=1");
   if (options_.lifeline < 0) {
     boost::asio::post(reporters_, [this, age = config_.keep_finished] {
-      if (pipeline_.series.expire(age)) malloc_trim(0);
+      const bool had_digests = pipeline_.digests.expire(age);
+      if (pipeline_.series.expire(age) || had_digests) malloc_trim(0);
     });
   }
   consider_starting_again();

@@ -16,6 +16,7 @@ struct ServiceOptions {
 
   /// Set for the private daemon of `gpulog run`, which ignores signals: see Lifeline.
   int lifeline = -1;
+  Shown shown;
 };
 
 class Service {
@@ -57,6 +58,7 @@ class Service {
 
   ServiceOptions options_;
   Config config_;
+  std::shared_ptr<StepThinning> thinning_;  ///< Only in a private daemon.
   FdStore store_;
   Pipeline pipeline_;
   boost::asio::io_context io_{1};

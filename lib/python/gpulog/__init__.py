@@ -11,6 +11,7 @@ from typing import Any
 
 from gpulog import _eager, _library, _sessions, _timeline
 from gpulog._library import lib as _lib
+from gpulog._tables import read
 
 __all__ = [
     "bind",
@@ -22,6 +23,7 @@ __all__ = [
     "init",
     "log",
     "pause",
+    "read",
     "set_level",
     "step",
     "timeline",

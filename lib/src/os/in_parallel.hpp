@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <atomic>
+#include <condition_variable>
 #include <exception>
 #include <mutex>
 #include <vector>
@@ -41,5 +42,35 @@ inline void in_parallel(std::size_t count, const auto& work) {
   }
   if (failure) std::rethrow_exception(failure);
 }
+
+/// Lets several threads prepare parts at once, and finish them one at a time, in the order of their indices.
+class InOrder {
+ public:
+  /// Once either call has thrown, no later part waits or is finished.
+  void run(std::size_t index, const auto& prepare, const auto& finish) {
+    std::unique_lock lock{mutex_, std::defer_lock};
+    try {
+      prepare();
+      lock.lock();
+      changed_.wait(lock, [&] { return turn_ == index || has_failed_; });
+      if (!has_failed_) finish();
+      ++turn_;
+      changed_.notify_all();
+    } catch (const std::exception&) {
+      if (!lock) lock.lock();
+      has_failed_ = true;
+      changed_.notify_all();
+      throw;
+    }
+  }
+
+  [[nodiscard]] bool has_failed() const { return has_failed_; }
+
+ private:
+  std::mutex mutex_;
+  std::condition_variable changed_;
+  std::size_t turn_ = 0;
+  std::atomic<bool> has_failed_{false};
+};
 
 }  // namespace gpulog

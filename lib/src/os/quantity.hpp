@@ -24,6 +24,19 @@ inline std::optional<double> quantity_in(const std::string& text, Units units) {
   return std::nullopt;
 }
 
+/// Nothing unless all of `text` is one, and it fits.
+template <class T>
+std::optional<T> whole_number_in(std::string_view text) {
+  T number{};
+  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), number);
+  return error == std::errc{} && end == text.data() + text.size() ? std::optional{number} : std::nullopt;
+}
+
+/// A plain number is in seconds.
+inline std::optional<double> milliseconds_in(const std::string& text) {
+  return quantity_in(text, {{"s", 1e3}, {"ms", 1}, {"m", 6e4}, {"min", 6e4}, {"h", 3.6e6}, {"d", 8.64e7}});
+}
+
 inline std::optional<double> bytes_in(const std::string& text) {
   return quantity_in(text, {{"B", 1},
                             {"kB", 1e3},

@@ -26,6 +26,9 @@ class Buffer {
     ++size_;
   }
   void truncate(std::size_t size) noexcept { size_ = size; }
+  void remove_prefix(std::size_t bytes) noexcept {
+    if (bytes != 0) end_at(std::copy(data_.get() + bytes, data_.get() + size_, data_.get()));
+  }
 
   [[nodiscard]] std::size_t size() const noexcept { return size_; }
   [[nodiscard]] std::size_t capacity() const noexcept { return capacity_; }

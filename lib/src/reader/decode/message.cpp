@@ -16,14 +16,7 @@ std::string_view view_of(abi::Span span) { return {span.data, span.size}; }
 }  // namespace
 
 MessageText::MessageText(const Site& site, Escaping escaping)
-    : escaping_{escaping}, printf_{site.syntax == abi::Syntax::kPrintf && site.kind != Kind::kStepRecord} {
-  if (site.kind == Kind::kStepRecord) {
-    for (const Field& field : site.fields) {
-      tail_ = (parts_.empty() ? "" : " ") + field.name + '=';
-      add_field(site, field, {});
-    }
-    return;
-  }
+    : escaping_{escaping}, printf_{site.syntax == abi::Syntax::kPrintf} {
   if (site.kind == Kind::kFailedCheck)
     tail_ = fmt::format("check failed: {}{}", site.name, site.format.empty() ? "" : ": ");
   auto field = site.fields.begin();
@@ -54,7 +47,6 @@ void MessageText::add_field(const Site& site, const Field& field, Part part) {
 
 void MessageText::append(Buffer& out, const Payload& payload) const {
   for (const Part& part : parts_) {
-    if (!payload.has(*part.value)) return;
     out.append(part.before);
     part.value->is_array() ? append_array(out, payload, part) : append_value(out, payload, part, *part.value);
   }

@@ -7,7 +7,6 @@
 namespace gpulog {
 
 /// A site's format, parsed and escaped once, ready to be filled in for each record.
-/// A step record's message is its fields, as in `loss=0.25 grad_norm=1.5`.
 class MessageText {
  public:
   MessageText() = default;

@@ -103,8 +103,12 @@ void append_json(Buffer& out, const Payload& payload, const Value& value) {
     const double number = payload.as_double(value);
     if (!std::isfinite(number)) [[unlikely]]
       return out.append(std::isnan(number) ? "\"NaN\"" : number > 0 ? "\"Infinity\"" : "\"-Infinity\"");
-    if (number == 0 && std::signbit(number)) [[unlikely]]
-      return out.append("-0.0");  // Parsers read -0 as an integer.
+    const std::size_t start = out.size();
+    append_plain(out, payload, value, Escaping::kJson);
+    // Or a reader would take its column for one of integers.
+    if (number == std::trunc(number) && out.view().find_first_of(".e", start) == std::string_view::npos)
+      out.append(".0");
+    return;
   }
   const bool quoted = type == TypeClass::kString || type == TypeClass::kChar || type == TypeClass::kPointer;
   if (quoted) out.append('"');

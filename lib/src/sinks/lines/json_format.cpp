@@ -3,8 +3,6 @@
 #include <fmt/chrono.h>
 #include <fmt/compile.h>
 
-#include <limits>
-
 namespace gpulog {
 namespace {
 
@@ -18,27 +16,6 @@ bool is_json_integer(std::string_view text) {
   return !text.empty() && text.size() < 10 && std::ranges::all_of(text, abi::is_digit) &&
          (text.front() != '0' || text.size() == 1);
 }
-
-/// Starts lines with their time. Only the fraction changes within a second.
-class TimePrefix {
- public:
-  void append(Buffer& out, i64 time_ns) {
-    const auto time = static_cast<u64>(std::max<i64>(time_ns, 0));
-    const u64 second = time / 1'000'000'000;
-    if (second != second_) [[unlikely]] {
-      second_ = second;
-      prefix_ = fmt::format("{}{:%Y-%m-%dT%H:%M:%S}", kJsonLineStart, fmt::gmtime(static_cast<std::time_t>(second)));
-    }
-    out.append(prefix_);
-    char* point = out.room(10);
-    out.end_at(fmt::format_to(point, FMT_COMPILE("{}"), static_cast<u32>(time % 1'000'000'000 + 1'000'000'000)));
-    *point = '.';  // Over the 1 that kept the leading zeros.
-  }
-
- private:
-  u64 second_ = std::numeric_limits<u64>::max();
-  std::string prefix_;
-};
 
 void append_number(Buffer& out, std::string_view before, auto number) {
   out.append(before);
@@ -55,6 +32,19 @@ void append_place(Buffer& out, const Place& place) {
 }
 
 }  // namespace
+
+void UtcTimes::append(Buffer& out, i64 time_ns) {
+  const auto time = static_cast<u64>(std::max<i64>(time_ns, 0));
+  const u64 second = time / 1'000'000'000;
+  if (second != second_) [[unlikely]] {
+    second_ = second;
+    prefix_ = fmt::format("{:%Y-%m-%dT%H:%M:%S}", fmt::gmtime(static_cast<std::time_t>(second)));
+  }
+  out.append(prefix_);
+  char* point = out.room(10);
+  out.end_at(fmt::format_to(point, FMT_COMPILE("{}"), static_cast<u32>(time % 1'000'000'000 + 1'000'000'000)));
+  *point = '.';  // Over the 1 that kept the leading zeros.
+}
 
 JsonFormat::JsonFormat(const Ring& ring) {
   std::string who = member("host", ring.peer.host) + member("user", ring.peer.user) + member("app", ring.label("app")) +
@@ -120,8 +110,9 @@ void JsonFormat::append_body(Buffer& out, const Record& record, const Payload& p
 }
 
 void JsonFormat::append(Buffer& out, const Batch& batch, std::span<const Record* const> records) const {
-  TimePrefix time;
+  UtcTimes time;
   for (const Record* record : records) {
+    out.append(kJsonLineStart);
     time.append(out, record->time_ns);
     append_number(out, identity_[static_cast<u8>(record->site->level)], record->seq);
     if (record->step != abi::kNoStep) append_number(out, R"(,"step":)", record->step);

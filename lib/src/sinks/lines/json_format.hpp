@@ -10,6 +10,16 @@ namespace gpulog {
 /// How every line begins.
 inline constexpr std::string_view kJsonLineStart = R"({"time":")";
 
+/// Writes times as a line has them, but for the Z. Only the fraction changes within a second.
+class UtcTimes {
+ public:
+  void append(Buffer& out, i64 time_ns);
+
+ private:
+  u64 second_ = ~0ULL;
+  std::string prefix_;
+};
+
 class JsonFormat final : public LineFormat {
  public:
   explicit JsonFormat(const Ring& ring);

@@ -15,19 +15,59 @@ constexpr std::array<std::string_view, 5> kColours{"\x1b[0;2m", "\x1b[0;36m", "\
 constexpr std::string_view kDim = "\x1b[0;2m";
 constexpr std::string_view kReset = "\x1b[0m";
 
-void append_coordinates(Buffer& out, std::string_view opening, const std::array<u32, 3>& coordinates, u32 dimensions) {
+void append_axes(Buffer& out, std::string_view opening, const std::array<u32, 3>& coordinates, u32 dimensions) {
   for (u32 i = 0; i < dimensions; ++i)
     out.end_at(fmt::format_to(out.room(16), FMT_COMPILE("{}{}"), i == 0 ? opening : "/", coordinates[i]));
 }
 
 }  // namespace
 
-void TextHeading::append(Buffer& out, const Parts& parts) {
-  const i64 time = std::max<i64>(parts.time_ns, 0);
-  if (std::exchange(second_, time / 1'000'000'000) != time / 1'000'000'000)
-    clock_ = fmt::format("{}{:%H:%M:%S}.", colour_ ? kDim : "", fmt::localtime(static_cast<std::time_t>(second_)));
+void LineSource::append_to(Buffer& out) const {
+  const auto add = [&out](std::string_view before, std::string_view text) {
+    out.append(before);
+    append_escaped(out, text, Escaping::kTerminal);
+  };
+  constexpr std::size_t kLongest = 60;
+  if (!event.empty()) {
+    add("[", event);
+    out.append(']');
+  } else if (!kernel.empty() || !record.empty()) {
+    add("", kernel);
+    add("/", record);
+  } else {
+    add("", at);
+    if (function.find('<') == std::string_view::npos || function.starts_with("operator")) return;
+    add(" ", function.substr(0, function.size() <= kLongest ? kLongest : kLongest / 2));
+    if (function.size() > kLongest) add("...", function.substr(function.size() - kLongest / 2));
+  }
+}
+
+void append_coordinates(Buffer& out, const Place& place) {
+  if (place.dimensions == 0) return;
+  append_axes(out, " (b", place.block, place.dimensions);
+  append_axes(out, " t", place.thread, place.dimensions);
+  out.append(')');
+}
+
+void append_field(Buffer& out, std::string_view name, std::string_view value, bool is_first) {
+  if (!is_first) out.append(' ');
+  append_escaped(out, name, Escaping::kTerminal);
+  out.append('=');
+  append_escaped(out, value.substr(0, value.size() - (value.ends_with(".0") ? 2 : 0)), Escaping::kTerminal);
+}
+
+void TextHeading::append_time(Buffer& out, i64 time_ns) {
+  if (std::exchange(second_, time_ns / 1'000'000'000) != time_ns / 1'000'000'000)
+    clock_ = fmt::format("{:%H:%M:%S}", fmt::localtime(static_cast<std::time_t>(second_)));
   out.append(clock_);
-  out.end_at(fmt::format_to(out.room(6), FMT_COMPILE("{:06}"), time % 1'000'000'000 / 1000));
+  char* point = out.room(7);
+  out.end_at(fmt::format_to(point, FMT_COMPILE("{}"), static_cast<u32>(time_ns % 1'000'000'000 / 1000 + 1'000'000)));
+  *point = '.';  // Over the 1 that kept the leading zeros.
+}
+
+void TextHeading::append(Buffer& out, const Parts& parts) {
+  if (colour_) out.append(kDim);
+  parts.time_ns ? append_time(out, std::max<i64>(*parts.time_ns, 0)) : out.append("--:--:--.------");
   const auto level = static_cast<u8>(parts.level);
   if (colour_) out.append(kColours.at(level));
   out.append(kPlainLevels.at(level));
@@ -36,22 +76,13 @@ void TextHeading::append(Buffer& out, const Parts& parts) {
   if (parts.step != abi::kNoStep) out.end_at(fmt::format_to(out.room(32), FMT_COMPILE(" step {}"), parts.step));
   out.append(' ');
   out.append(parts.where);
-  append_coordinates(out, " (b", parts.place.block, parts.place.dimensions);
-  append_coordinates(out, " t", parts.place.thread, parts.place.dimensions);
-  out.append(parts.place.dimensions != 0 ? ") " : " ");
+  append_coordinates(out, parts.place);
+  out.append(' ');
   if (colour_) out.append(kReset);
 }
 
 std::string TextHeading::who(std::string_view app, std::string_view rank) {
   return escaped(rank.empty() ? std::string{app} : fmt::format("{}[{}]", app, rank), Escaping::kTerminal);
-}
-
-std::string TextHeading::where(std::string_view place, std::string_view function) {
-  constexpr std::size_t kLongest = 60;
-  if (function.find('<') == std::string_view::npos || function.starts_with("operator")) return std::string{place};
-  if (function.size() <= kLongest) return fmt::format("{} {}", place, function);
-  return fmt::format("{} {}...{}", place, function.substr(0, kLongest / 2),
-                     function.substr(function.size() - kLongest / 2));
 }
 
 bool wants_colour(int fd) {
@@ -66,10 +97,26 @@ TextFormat::TextFormat(const Ring& ring, bool colour)
 
 void TextFormat::prepare(const Site& site) {
   if (!site.routes.line) return;
-  const std::string where = site.kind == Kind::kStepRecord ? site.function + '/' + site.name
-                            : site.kind == Kind::kEvent    ? '[' + site.name + ']'
-                                                           : TextHeading::where(site.place(), site.instance);
-  sites_.add(site) = {escaped(where, Escaping::kTerminal), {site, Escaping::kTerminal}};
+  const std::string place = site.place();
+  const LineSource source = site.kind == Kind::kStepRecord ? LineSource{.kernel = site.function, .record = site.name}
+                            : site.kind == Kind::kEvent    ? LineSource{.event = site.name}
+                                                           : LineSource{.at = place, .function = site.instance};
+  Buffer where;
+  source.append_to(where);
+  Prepared& prepared = sites_.add(site);
+  prepared.where = where.view();
+  if (site.kind != Kind::kStepRecord) prepared.message = {site, Escaping::kTerminal};
+}
+
+void TextFormat::append_message(Buffer& out, const Record& record, const Payload& payload) const {
+  const Site& site = *record.site;
+  if (site.kind != Kind::kStepRecord) return sites_[site].message.append(out, payload);
+  Buffer json;
+  for (std::size_t i = 0; i < site.values.size() && payload.has(site.values[i]); ++i, json.truncate(0)) {
+    append_json(json, payload, site.values[i]);
+    const std::size_t quotes = json.view().starts_with('"') ? 1 : 0;
+    append_field(out, site.fields[i].name, json.view().substr(quotes, json.size() - 2 * quotes), i == 0);
+  }
 }
 
 void TextFormat::append(Buffer& out, const Batch& batch, std::span<const Record* const> records) const {

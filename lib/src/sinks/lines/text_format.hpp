@@ -7,12 +7,30 @@
 
 namespace gpulog {
 
-/// Writes all of a text line that comes before its message. `gpulog tail` shares it.
+/// The keys that say where a line is from. Those of the other kinds of line are empty.
+struct LineSource {
+  std::string_view kernel, record;
+  std::string_view at, function;
+  std::string_view event;
+
+  bool operator==(const LineSource&) const = default;
+
+  /// Escaped. A template's function is given as far as it takes to tell it from other instantiations.
+  void append_to(Buffer& out) const;
+};
+
+/// As in " (b3 t17)". Nothing for a host thread.
+void append_coordinates(Buffer& out, const Place& place);
+
+/// One field of a step record's text, from its value in JSON without quotes.
+void append_field(Buffer& out, std::string_view name, std::string_view value, bool is_first);
+
+/// Writes all of a text line that comes before its message.
 class TextHeading {
  public:
   /// `who` and `where` are already escaped.
   struct Parts {
-    i64 time_ns = 0;
+    std::optional<i64> time_ns;
     Level level = Level::kInfo;
     std::string_view who;
     u64 step = abi::kNoStep;
@@ -25,10 +43,9 @@ class TextHeading {
 
   static std::string who(std::string_view app, std::string_view rank);
 
-  /// A site's place, and if its function is a template's, enough of that to tell it from other instantiations.
-  static std::string where(std::string_view place, std::string_view function);
-
  private:
+  void append_time(Buffer& out, i64 time_ns);
+
   bool colour_;
   i64 second_ = -1;
   std::string clock_;
@@ -44,10 +61,8 @@ class TextFormat final : public LineFormat {
   void prepare(const Site& site) override;
   void append(Buffer& out, const Batch& batch, std::span<const Record* const> records) const override;
 
-  /// The message alone.
-  void append_message(Buffer& out, const Record& record, const Payload& payload) const {
-    sites_[*record.site].message.append(out, payload);
-  }
+  /// The message alone. That of a step record is its fields, as in `loss=0.25 grad_norm=1.5`.
+  void append_message(Buffer& out, const Record& record, const Payload& payload) const;
 
  private:
   struct Prepared {

@@ -103,18 +103,29 @@ std::vector<std::pair<const LossReason*, u64>> losses_of(const JobSnapshot& job)
   return losses;
 }
 
-std::string kernel_report_of(const JobSnapshot& job) {
+std::string state_of(const JobSnapshot& job) {
+  if (job.live) return job.total(family::kStalled) != 0 ? "stalled" : "running";
+  return job.outcome.empty() ? "finished" : job.outcome;
+}
+
+std::vector<const Sample*> timed_kernels_of(const JobSnapshot& job) {
   std::vector<const Sample*> rows;
+  for (const Sample& row : job.each(family::kKernelDuration)) {
+    if (row.as<Durations>().count != 0) rows.push_back(&row);
+  }
+  std::ranges::stable_sort(rows, std::greater{}, [](const Sample* row) { return row->as<Durations>().sum; });
+  return rows;
+}
+
+std::string kernel_report_of(const JobSnapshot& job) {
+  const std::vector<const Sample*> rows = timed_kernels_of(job);
+  if (rows.empty()) return {};
   double total = 0;
   u64 launches = 0;
-  for (const Sample& row : job.each(family::kKernelDuration)) {
-    if (row.as<Durations>().count == 0) continue;
-    rows.push_back(&row);
-    total += row.as<Durations>().sum;
-    launches += row.as<Durations>().count;
+  for (const Sample* row : rows) {
+    total += row->as<Durations>().sum;
+    launches += row->as<Durations>().count;
   }
-  if (rows.empty()) return {};
-  std::ranges::stable_sort(rows, std::greater{}, [](const Sample* row) { return row->as<Durations>().sum; });
   constexpr std::string_view kRow = "  {:>10} {:>11} {:>6} {:>11} {:>11} {:>11} {:>11}  {}\n";
   std::string report = fmt::format("gpulog: kernel times of {}\n", title_of(job)) +
                        fmt::format(kRow, "launches", "total", "share", "mean", "min", "max", "p99", "name");

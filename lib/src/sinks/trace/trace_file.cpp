@@ -5,7 +5,6 @@
 #include <unistd.h>
 #include <zlib.h>
 
-#include <condition_variable>
 #include <filesystem>
 #include <optional>
 
@@ -44,23 +43,17 @@ class PartWriter {
         is_packed_{has_extension(path, ".gz")},
         parts_{parts} {}
 
-  /// `make` gives the part's text. Whatever it throws, the later parts do not wait for this one.
+  /// `make` gives the part's text.
   void write(std::size_t index, const auto& make) {
-    std::unique_lock lock{mutex_, std::defer_lock};
-    try {
-      const std::string_view text = make();
-      const auto packed = is_packed_ ? std::optional<GzipPart>{text} : std::nullopt;
-      lock.lock();
-      changed_.wait(lock, [&] { return turn_ >= index; });
-      if (turn_ == index) packed ? put(*packed) : put(text);
-      turn_ = std::max(turn_, index + 1);
-      changed_.notify_all();
-    } catch (const std::exception&) {
-      if (!lock) lock.lock();
-      turn_ = parts_;
-      changed_.notify_all();
-      throw;
-    }
+    std::string_view text;
+    std::optional<GzipPart> packed;
+    order_.run(
+        index,
+        [&] {
+          text = make();
+          if (is_packed_) packed.emplace(text);
+        },
+        [&] { packed ? put(*packed, index) : put(text); });
   }
 
  private:
@@ -68,11 +61,11 @@ class PartWriter {
     checked(write_all(file_.get(), bytes) == bytes.size() ? 0 : -1, action_.c_str());
   }
 
-  void put(const GzipPart& part) {
-    if (turn_ == 0) put(GzipFrame::kStart);
+  void put(const GzipPart& part, std::size_t index) {
+    if (index == 0) put(GzipFrame::kStart);
     put(part.bytes);
     frame_.note(part);
-    if (turn_ + 1 == parts_) put(frame_.end());
+    if (index + 1 == parts_) put(frame_.end());
   }
 
   std::string action_;
@@ -80,9 +73,7 @@ class PartWriter {
   bool is_packed_;
   std::size_t parts_;
   GzipFrame frame_;
-  std::mutex mutex_;
-  std::condition_variable changed_;
-  std::size_t turn_ = 0;
+  InOrder order_;
 };
 
 std::string describe(const std::string& path, const Trace& trace, const TraceEvents& events) {

@@ -1,0 +1,147 @@
+#include "digest/digest.hpp"
+
+#include <fmt/format.h>
+
+#include "sinks/series/summary.hpp"
+
+namespace gpulog {
+namespace {
+
+constexpr std::size_t kMostBuckets = 1024;
+constexpr std::size_t kMostFigureBuckets = 128;
+constexpr i64 kMarkEveryNs = 2'000'000'000;
+
+double seconds_per_step(Moment from, Moment to) {
+  return (static_cast<double>(to.time_ns) - static_cast<double>(from.time_ns)) / 1e9 /
+         static_cast<double>(to.step - from.step);
+}
+
+}  // namespace
+
+Digest::Digest(About about, std::shared_ptr<Allowance> allowance)
+    : about_{std::move(about)}, memory_{std::move(allowance)} {}
+
+Digest::Field* Digest::find_or_add(u64 id, const auto& make) {
+  if (const auto found = by_id_.find(id); found != by_id_.end()) return found->second;
+  Field field = make();
+  // What a program logs itself can take the room that a model's figures may not.
+  const bool is_figure = field.kind == RecordKind::kModelFigures;
+  const u64 bytes =
+      sizeof field + field.group.size() + field.name.size() + 64 + History::kFirstBuckets * History::kBucketBytes;
+  if (fields_.size() >= kMostFields - (is_figure ? 1024 : 0) || !memory_.take(bytes, is_figure ? 0.6 : 1)) {
+    lacks_fields_ = true;
+    return nullptr;
+  }
+  return by_id_[id] = &fields_.emplace_back(std::move(field));
+}
+
+bool Digest::may_double(const Field& field, std::size_t buckets) {
+  const bool is_figure = field.kind == RecordKind::kModelFigures;
+  return buckets < (is_figure ? kMostFigureBuckets : kMostBuckets) &&
+         memory_.take(buckets * History::kBucketBytes, is_figure ? 0.5 : 0.8);
+}
+
+Digest::Field* Digest::field_of(std::string_view kernel, std::string_view record, RecordKind kind, std::size_t index,
+                                std::string_view name) {
+  const u64 id = id_with(id_with(id_with(0, kernel), record), name);
+  return find_or_add(id, [&] {
+    const bool counts = kind != RecordKind::kLogged && index < 2;
+    return Field{.id = id,
+                 .group = fmt::format("{}/{}", kernel, record),
+                 .name = std::string{name},
+                 .kind = kind,
+                 .counts = !counts      ? 0
+                           : index == 0 ? std::nan("")
+                                        : HUGE_VAL};
+  });
+}
+
+Digest::Field* Digest::total_of(Field::Role role, std::string_view name) {
+  const u64 id = id_with(static_cast<u64>(role), name);
+  const char* group = role == Field::Role::kTotal ? "count of" : role == Field::Role::kMean ? "mean of" : "";
+  return find_or_add(id, [&] { return Field{id, group, std::string{name}, role}; });
+}
+
+void Digest::add_gain(Field& field, double sum, u64 count, i64 now_ns) {
+  const double before = field.history.last().y;
+  field.weight += count;
+  add(field,
+      field.role == Field::Role::kTotal
+          ? before + sum
+          : before + (sum - before * static_cast<double>(count)) / static_cast<double>(field.weight),
+      {latest_.step, now_ns});
+}
+
+void Digest::note_non_finite(Field& field, std::optional<double> value, Moment when) {
+  if (std::exchange(field.has_been_bad, true) || field.kind == RecordKind::kModelFigures) return;
+  // A watcher has a line of its own for these, which says where.
+  if (field.kind == RecordKind::kTripwire || (field.kind == RecordKind::kTensor && field.counts == 0)) return;
+  troubles_.note_non_finite(field.counts != 0 ? field.group : field.group + ' ' + field.name, value, when);
+}
+
+void Digest::note_step(Moment when) {
+  if (when.step == abi::kNoStep || (latest_.step != abi::kNoStep && when.step <= latest_.step)) return;
+  const Moment before = std::exchange(latest_, when);
+  if (before.step == abi::kNoStep) {
+    marks_.fill(first_ = when);
+    pace_ = total_of(Field::Role::kPace, "seconds per step");
+    return;
+  }
+  if (pace_ != nullptr && when.time_ns >= before.time_ns) add(*pace_, seconds_per_step(before, when), {when.step - 1});
+  if (static_cast<u64>(when.time_ns) - static_cast<u64>(marks_[1].time_ns) >= kMarkEveryNs) marks_ = {marks_[1], when};
+}
+
+void Digest::note(const Line& line) {
+  troubles_.note(line, latest_.step);
+  if (line.source.event != "non_finite") return;
+  // Its record may have had no line, or one that has been rotated away.
+  const auto name = [&line](const char* key) { return line.field(key).text; };
+  const Field* known = find(id_with(id_with(id_with(0, name("kernel")), name("record")), name("field")));
+  if (known != nullptr && known->kind != RecordKind::kLogged) return;
+  troubles_.note_non_finite(fmt::format("{}/{} {}", name("kernel"), name("record"), name("field")),
+                            line.field("value").number, {line.step, line.time_ns.value_or(0)});
+}
+
+void Digest::add_line(const Line& line) {
+  const Moment when{line.step, line.time_ns.value_or(0)};
+  if (line.source.event.empty() && line.time_ns) note_step(when);
+  if (!line.is_step_record()) return note(line);
+  const RecordKind kind = record_kind(line.source.kernel, line.fields);
+  for (std::size_t index = 0; const LineField& each : line.fields) {
+    Field* field = field_of(line.source.kernel, line.source.record, kind, index++, each.name);
+    if (field != nullptr && each.is_number()) add(*field, each.number, when);
+  }
+}
+
+void Digest::update(const JobSnapshot& job) {
+  troubles_.update(job, latest_.step);
+  kernels_.clear();
+  for (const Sample* kernel : timed_kernels_of(job))
+    kernels_.push_back({kernel->key->labels[0], kernel->as<Durations>().count, kernel->as<Durations>().sum});
+}
+
+double Digest::seconds_since_step() const {
+  return (static_cast<double>(unix_time_ns()) - static_cast<double>(latest_.time_ns)) / 1e9;
+}
+
+std::vector<Finding> Digest::findings() const { return troubles_.findings(seconds_since_step()); }
+
+bool Digest::has_trouble() const { return std::ranges::any_of(findings(), &Finding::is_trouble); }
+
+const char* Digest::all_clear() const {
+  const auto is_checked = [](const Field& field) { return field.role == Field::Role::kValue; };
+  return std::ranges::any_of(fields_, is_checked) && std::ranges::none_of(fields_, &Field::has_been_bad)
+             ? "no NaN or Inf in a field, and no failed check, stall or lost record"
+             : "no failed check, stall or lost record";
+}
+
+double Digest::steps_per_second() const {
+  const double usual = marks_[0].step == latest_.step ? 0 : seconds_per_step(marks_[0], latest_);
+  return usual <= 0 || seconds_since_step() > std::max(3 * usual, 2.0) ? 0 : 1 / usual;
+}
+
+std::optional<double> Digest::mean_step_seconds() const {
+  return first_.step == latest_.step ? std::nullopt : std::optional{seconds_per_step(first_, latest_)};
+}
+
+}  // namespace gpulog

@@ -1,0 +1,21 @@
+// Digests as the page reads them, from the daemon or from within a report. It is no stable interface.
+#pragma once
+
+#include <boost/json/object.hpp>
+
+#include "digest/digest.hpp"
+
+namespace gpulog {
+
+/// Its row, with its verdict. Unless it is `with_text`, that says no more than the metrics do.
+boost::json::object row_of(const Digest& digest, bool with_text);
+
+/// Its fields and its kernels.
+std::string detail_of(const Digest& digest);
+
+/// The histories of those fields that are `wanted` by their ids, each as x, y, x, y and so on.
+/// `daemon` names this start of the daemon, as in the list of runs.
+std::string plots_of(const Digest& digest, std::string_view daemon,
+                     const std::function<bool(const std::string& id)>& wanted);
+
+}  // namespace gpulog

@@ -1,0 +1,32 @@
+// What a field's names say of it, which is all that a line does.
+#pragma once
+
+#include <functional>
+#include <string_view>
+
+#include "gpulog/abi/base.hpp"
+
+namespace gpulog {
+
+/// Adds a name to the id of the names before it.
+inline u64 id_with(u64 id, std::string_view name) {
+  return id * 0x9e3779b97f4a7c15 + std::hash<std::string_view>{}(name);
+}
+
+enum class RecordKind : u8 {
+  kLogged,
+  kTensor,        ///< The figures of a tensor that the program has named. Its first two count NaN and Inf.
+  kTripwire,      ///< Its first two count a model's tensors with NaN and Inf.
+  kModelFigures,  ///< Samples, and thousands of them.
+};
+
+/// `fields` have a `name`.
+RecordKind record_kind(std::string_view kernel, const auto& fields) {
+  if (fields.size() < 4 || fields[0].name != "nan" || fields[1].name != "inf" || kernel == "python")
+    return RecordKind::kLogged;
+  if (kernel == "activation" || kernel == "eval" || kernel == "gradient" || kernel == "weight")
+    return RecordKind::kModelFigures;
+  return kernel == "tripwire" ? RecordKind::kTripwire : RecordKind::kTensor;
+}
+
+}  // namespace gpulog
