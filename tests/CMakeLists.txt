@@ -51,7 +51,7 @@ add_executable(gpulog-unit-tests
   unit/api_test.cpp unit/event_ring_test.cpp unit/text_test.cpp ../lib/src/inject/kernel_names.cpp
   unit/custody_test.cpp unit/drain_test.cpp unit/output_test.cpp unit/registry_test.cpp unit/step_ring_test.cpp
   unit/span_test.cpp unit/trace_test.cpp ../lib/src/producer/link/rescue_file.cpp ../lib/src/producer/rings/patience.cpp
-  unit/device_labels_test.cpp ../lib/src/producer/gpu/device_labels.cpp)
+  unit/digest_test.cpp unit/saved_lines_test.cpp unit/device_labels_test.cpp ../lib/src/producer/gpu/device_labels.cpp)
 gpulog_configure(gpulog-unit-tests)
 target_include_directories(gpulog-unit-tests PRIVATE .)
 target_compile_options(gpulog-unit-tests PRIVATE -O0)

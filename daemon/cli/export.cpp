@@ -10,8 +10,8 @@ namespace gpulog {
 
 int export_table(const ExportOptions& options) {
   Table table{options.fields};
-  const bool is_clean =
-      read_logs(options.files, options.filter, [&table](const Line& line, const std::string&) { table.add(line); });
+  const bool is_clean = read_logs(options.files, options.filter,
+                                  [&table](const Line& line, const std::string& log) { table.add(line, log); });
   if (const auto pattern = table.unused_pattern())
     throw std::runtime_error{
         fmt::format("no line has the field \"{}\"; --field '*' gives all that there are", *pattern)};

@@ -26,10 +26,8 @@ class SavedRuns {
  public:
   void add(const Line& line, const std::string& log) {
     const Identity& who = *line.who;
-    // Lines that have been stripped of their session are told apart as far as they can be.
     if (last_ == nullptr || who.session.empty() || who.session != last_key_) {
-      last_key_ = !who.session.empty() ? std::string{who.session}
-                                       : fmt::format("{}\n{}\n{}\n{}\n{}", log, who.app, who.run, who.rank, who.pid);
+      last_key_ = who.session_key(log);
       Run*& run = by_key_[last_key_];
       if (run == nullptr) run = &begin(line, log);
       last_ = run;

@@ -15,6 +15,15 @@ struct Identity {
   std::string_view host, user, app, pid, gpu, rank, run, session, ring;
   std::optional<Level> level;
   std::vector<std::pair<std::string_view, std::string_view>> labels;
+
+  /// Lines that have been stripped of their session are told apart as far as they can be.
+  [[nodiscard]] std::string session_key(std::string_view log) const {
+    std::string key{session};
+    for (const std::string_view part : {log, host, app, run, rank, pid}) {
+      if (session.empty()) key.append("\n").append(part);
+    }
+    return key;
+  }
 };
 
 struct LineField {

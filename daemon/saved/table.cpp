@@ -16,7 +16,7 @@ namespace {
 using Type = LineField::Type;
 
 /// What tells sessions apart, in the order in which a person would.
-constexpr std::array<std::string_view, 7> kSessionKeys{"app", "run", "rank", "gpu", "host", "pid", "session"};
+constexpr std::array<std::string_view, 8> kSessionKeys{"app", "run", "rank", "file", "gpu", "host", "pid", "session"};
 
 struct CellHeader {
   u32 column : 28;
@@ -68,11 +68,16 @@ u32 Table::column_of(const Line& line, u64 record_id, std::string_view name) {
   return found->second;
 }
 
-u32 Table::session_of(const Identity& who) {
-  const std::array keys{who.app, who.run, who.rank, who.gpu, who.host, who.pid, who.session};
-  if (!sessions_.empty() && std::ranges::equal(keys, sessions_[last_session_].keys)) return last_session_;
-  const auto [found, is_new] = sessions_by_key_.try_emplace(fmt::format("{}", fmt::join(keys, "\n")), sessions_.size());
-  if (is_new) std::ranges::copy(keys, sessions_.emplace_back().keys.begin());
+/// A session that goes on in another file keeps the name of the first.
+u32 Table::session_of(const Identity& who, const std::string& log) {
+  if (!sessions_.empty() && !who.session.empty() && who.session == sessions_[last_session_].keys.back())
+    return last_session_;
+  const auto [found, is_new] = sessions_by_key_.try_emplace(who.session_key(log), sessions_.size());
+  if (is_new) {
+    const std::array<std::string_view, kSessionKeys.size()> keys{who.app, who.run,  who.rank, log,
+                                                                 who.gpu, who.host, who.pid,  who.session};
+    std::ranges::copy(keys, sessions_.emplace_back().keys.begin());
+  }
   return last_session_ = found->second;
 }
 
@@ -83,7 +88,7 @@ std::string_view Table::keep(std::string_view cells) {
   return pages_.back().view().substr(pages_.back().size() - cells.size());
 }
 
-void Table::add(const Line& line) {
+void Table::add(const Line& line, const std::string& log) {
   const LineSource& source = line.source;
   if (!source.event.empty() || (line.message && has_step_records_)) return;
   const u64 record_id = line.message ? id_with(id_with(1, source.function), source.at)
@@ -103,7 +108,7 @@ void Table::add(const Line& line) {
     entries_.clear();
     pages_.clear();
   }
-  entries_.push_back({session_of(*line.who), whole_number_in<u16>(line.who->ring).value_or(0), line.step, line.seq,
+  entries_.push_back({session_of(*line.who, log), whole_number_in<u16>(line.who->ring).value_or(0), line.step, line.seq,
                       line.time_ns.value_or(0), keep(cells_.view())});
 }
 

@@ -17,7 +17,7 @@ class Table {
   /// step records other than a watched model's figures, or if there are none, those of messages.
   explicit Table(std::vector<std::string> patterns) : patterns_{std::move(patterns)} {}
 
-  void add(const Line& line);
+  void add(const Line& line, const std::string& log);
 
   /// The first pattern that no field has fitted.
   [[nodiscard]] std::optional<std::string> unused_pattern() const;
@@ -40,7 +40,7 @@ class Table {
     u32 place = 0;
   };
   struct Session {
-    std::array<std::string, 7> keys;
+    std::array<std::string, 8> keys;
     u32 place = 0;
   };
   /// A line's wanted fields. Each is a CellHeader and its text.
@@ -55,7 +55,7 @@ class Table {
   class Rows;
 
   u32 column_of(const Line& line, u64 record_id, std::string_view name);
-  u32 session_of(const Identity& who);
+  u32 session_of(const Identity& who, const std::string& log);
   std::string_view keep(std::string_view cells);
   std::vector<Column*> arrange_columns();
   std::vector<std::size_t> arrange_sessions();

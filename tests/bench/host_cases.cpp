@@ -97,13 +97,38 @@ BENCH_CASE(host_json, kNothing) {
   report("the thread's own time for each, in a burst that fits the ring",
          bench::median_of(9, [&] { return session.flush(), seconds_for([] { log_rows(20'000); }) / 20'000 * 1e9; }),
          "ns");
-  session.flush();
+}
 
-  const double lines = static_cast<double>(bench::count_lines(daemon.log())) / 1e6;
+BENCH_CASE(saved_lines, kNothing) {
+  constexpr u32 kSteps = 4'000'000;
+  const Daemon daemon{Daemon::Lines::kToFile, "[logs]\nbudget = 0"};
+  {
+    const gpulog::Session session{"bench", kHostOnly};
+    gpulog::StepRing ring{session, {{0, 0, "train", "update", {"loss", "norm"}}}};
+    for (u32 step = 1; step <= kSteps; ++step) {
+      ring.tick();
+      ring.view().record(0, 0, 1e3 / std::sqrt(step), 0.37 * (step % 1000));
+    }
+  }
+  daemon.expect_delivered(kSteps);
+  const std::string log = daemon.log();
   const std::string tool = bench::sibling("gpulog");
-  report("gpulog tail of that file, as text", lines / seconds_to_run({tool, "tail", daemon.log()}), "M lines/s");
-  report("gpulog tail of that file, with a filter",
-         lines / seconds_to_run({tool, "tail", "--json", "--level", "warn", daemon.log()}), "M lines/s");
+  report("the file", static_cast<double>(std::filesystem::file_size(log)) / 1e9, "GB");
+  const auto time = [](const std::string& what, const std::string& command) {
+    // Through a pipe, since grep stops at its first match if its output is discarded.
+    report(what, bench::median_of(5, [&] { return seconds_to_run({"sh", "-c", command + " 2>&1 | cat"}); }), "s");
+  };
+  for (const auto& [filter, text] : {std::pair{"--level warn", "warn"},
+                                     {"--step 5000", "'\"step\":5000,'"},
+                                     {"--kernel zzz", "zzz"},
+                                     {"--text 1.2345", "1.2345"},
+                                     {"--app bench", "bench"},
+                                     {"--app bench --json", "bench"}}) {
+    time(fmt::format("gpulog tail {}", filter), fmt::format("{} tail {} {}", tool, filter, log));
+    time(fmt::format("grep -F {}", text), fmt::format("grep -F {} {}", text, log));
+  }
+  time("gpulog export", fmt::format("{} export {}", tool, log));
+  time("gpulog report", fmt::format("{} report {} -o {}", tool, log, daemon.path("run.html")));
 }
 
 BENCH_CASE(many_sites, kNothing) {

@@ -1,9 +1,14 @@
-// libFuzzer target for all that the daemon reads from a producer. The last byte chooses the parser.
+// libFuzzer target for all that the daemon reads from a producer, and the tool from a log. The last byte chooses the
+// parser.
 #include <fuzzer/FuzzedDataProvider.h>
 #include <sys/socket.h>
 
 #include <boost/json/src.hpp>
 
+#include "digest/verdict.hpp"
+#include "page/page_data.hpp"
+#include "saved/line_parser.hpp"
+#include "saved/table.hpp"
 #include "sinks/series/series_sink.hpp"
 #include "sinks/series/summary.hpp"
 #include "support/hand_made_ring.hpp"
@@ -99,12 +104,45 @@ void fuzz_ring(FuzzedDataProvider& input, abi::SourceKind kind) {
   read_all(ring);
 }
 
+/// Bytes put into lines as gpulog writes them, through all that reads a log.
+void fuzz_lines(FuzzedDataProvider& input) {
+  const std::string start =
+      R"({"time":"2027-01-02T03:04:05.000000006Z","level":"error","app":"a","rank":1,"labels":{"k":"v"},"session":"1","ring":2,"seq":)";
+  std::string text;
+  for (
+      const char* end :
+      {R"(1,"step":1,"kernel":"k","record":"r","fields":{"a":1.5,"b":"NaN"}})",
+       R"(2,"step":2,"at":"f:1","function":"g<1>","check":"c","block":[1],"thread":[2],"message":"m\n","fields":{"v":[1,{"s":"\u0001"}]}})",
+       R"(-1,"event":"lost","message":"m","fields":{"count":1,"reason":"ring_full"}})"})
+    text += start + end + '\n';
+  while (input.remaining_bytes() != 0) {
+    const auto place = input.ConsumeIntegralInRange<std::size_t>(0, text.size());
+    const auto length = input.ConsumeIntegralInRange<std::size_t>(0, 8);
+    text.replace(place, length, input.ConsumeRandomLengthString(40));
+  }
+  LineParser parser;
+  Digest digest{{}, std::make_shared<Allowance>(1 << 20)};
+  Table table{{"*"}};
+  for (const Line& line : parser.parse(text).lines) {
+    digest.add_line(line);
+    table.add(line, "log");
+  }
+  table.write({.with_time = true}, [](std::string_view) {});
+  Verdict verdict;
+  verdict.add(digest);
+  if (std::ranges::count(verdict.text(""), '\n') > static_cast<long>(Verdict::kMostLines)) std::abort();
+  boost::json::parse(boost::json::serialize(row_of(digest, true)));
+  boost::json::parse(detail_of(digest));
+  boost::json::parse(plots_of(digest, "", [](const std::string&) { return true; }));
+}
+
 }  // namespace
 
 // NOLINTNEXTLINE(readability-identifier-naming)
 extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
   FuzzedDataProvider input{data, size};
-  const int target = input.ConsumeIntegralInRange(0, 4);
+  const int target = input.ConsumeIntegralInRange(0, 5);
+  if (target == 5) fuzz_lines(input);
   if (target == 0) fuzz_handshake(input);
   if (target == 1 || target == 2) fuzz_catalog(input, target == 2);
   if (target == 3 || target == 4) fuzz_ring(input, target == 3 ? abi::kEventSource : abi::kStepSource);

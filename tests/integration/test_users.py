@@ -104,6 +104,38 @@ def test_a_caller_on_this_machine_is_shown_its_own_jobs_and_readers_all(shared, 
 
 
 @as_root
+def test_a_verdicts_own_words_go_only_to_those_who_may_tail_the_job(shared):
+    nobody, admin = pwd.getpwnam("nobody").pw_uid, pwd.getpwnam("daemon")
+    config = f'admin_group = "{grp.getgrgid(admin.pw_gid).gr_name}"\n[http]\nreaders = ["nobody"]\n'
+    daemon = shared.daemon(config)
+    shared.producer("checks", threads=4, user=ALICE).wait()
+    daemon.settle()
+    (run,) = json.loads(daemon.get("/page/runs"))["runs"]
+
+    def get(user, path, *options):
+        return shared.start("curl", "-s", "--noproxy", "*", *options, f"{daemon.url}/page/{path}", user=user).wait().out
+
+    def verdicts(user, *options):
+        return [[each["text"] for each in run["findings"]] for run in json.loads(get(user, "runs", *options))["runs"]]
+
+    (whole,) = verdicts(ALICE)
+    assert "thread 3 is unlucky" in whole[1] and verdicts(0) == verdicts(admin.pw_uid) == [whole]
+    brief = ["step 41: a check failed 2 times", "step 41: a check failed once"]
+    assert verdicts(nobody) == [brief] and verdicts(BOB) == []
+    assert get(BOB, f"detail?{run['id']}") == get(BOB, f"plots?{run['id']}") == "no such run\n"
+
+    (shared.path / "token").write_text("s3cret")
+    daemon.config.write_text(config + 'token_file = "token"')
+    daemon.signal(signal.SIGHUP)
+    eventually(lambda: "reloaded" in daemon.err)
+    assert "token is required" in get(ALICE, "runs")
+    assert (verdicts(BOB, "--oauth2-bearer", "s3cret"), verdicts(ALICE, "--oauth2-bearer", "s3cret")) == (
+        [brief],
+        [whole],
+    )
+
+
+@as_root
 def test_a_remote_caller_of_an_opened_port_is_shown_all(shared):
     daemon = shared.daemon(arguments=["--listen", "0.0.0.0:0"], launcher=("unshare", "--net"))
     shared.producer("steps", user=ALICE).wait()

@@ -81,6 +81,13 @@ def counted_in(lines, event="lost", **fields):
     return sum(each["count"] for each in events if fields.items() <= each.items())
 
 
+def verdict_of(run):
+    """The last lines of `gpulog run`."""
+    lines = run.err[run.err.rindex("gpulog: the command ") :].splitlines()
+    assert len(lines) <= 20 and all(line.startswith("  ") for line in lines[1:]), run.err
+    return [line.strip() for line in lines]
+
+
 class Process:
     def __init__(self, rig, arguments, env=None, stdout=None, **options):
         self.name = rig.path / f"{Path(arguments[0]).name}-{len(rig.processes)}"

@@ -108,13 +108,13 @@ TEST_F(StepRingTest, StepsThatGoBackGetNewSequenceNumbers) {
 
 TEST_F(StepRingTest, TheNextReaderKnowsTheFirstNaNBeforeAnyRecordAndDoesNotAnnounceAnother) {
   tick(1), write(1), tick(2), write(2, NAN), tick(3);
-  EXPECT_THAT(read(), ElementsAre("0=1", "0=nan", "0 of 0/0 has turned nan"));
+  EXPECT_THAT(read(), ElementsAre("0=1", "0=NaN", "0 of 0/0 has turned nan"));
   ring.attach();
   ring.read();
   EXPECT_EQ(ring.batch.new_sites.back()->fields.at(0).first_non_finite_step, 2U);
   EXPECT_EQ(ring.batch.new_sites.back()->fields.at(1).first_non_finite_step, std::nullopt);
   write(3, NAN), tick(4);
-  EXPECT_THAT(read(), ElementsAre("0=nan"));
+  EXPECT_THAT(read(), ElementsAre("0=NaN"));
 }
 
 class StallTest : public StepRingTest {

@@ -108,7 +108,7 @@ function renderDetail({listed, chosen, overlaid}) {
     setText(item, label);
     item.style.borderColor = COLOURS[index] ?? 'transparent';
   });
-  const ranks = ranksOf(chosen, listed);
+  const ranks = ranksOf(chosen, listed).sort((a, b) => NATURAL.compare(a.name, b.name));
   byId('ranks').hidden = ranks.length === 0;
   byId('ranks').onclick = () => choice.set({run: chosen.id, with: [chosen, ...ranks].map(({id}) => id).join(' ')});
   byId('alone').hidden = all.length === 1 && ranks.length === 0;

@@ -10,6 +10,9 @@ const cssColour = name => getComputedStyle(document.documentElement).getProperty
 const nearest = (points, x) =>
     points.reduce((best, each) => Math.abs(each[0] - x) < Math.abs(best[0] - x) ? each : best);
 
+// Its legend needs inline styles, which the daemon forbids.
+Dygraph.PLUGINS = Dygraph.PLUGINS.filter(plugin => plugin !== Dygraph.Plugins.Legend);
+
 class Plot {
   graph = null;
   lines = [];  // Each has a run, its colour and its points.
@@ -63,14 +66,18 @@ class Plot {
                        return row;
                      }))
                      .sort((a, b) => a[0] - b[0]);
+    const logscale = isLog && rows.some(row => row.slice(1).some(y => y > 0));
     const [from, to] = [Number(ends[0] || rows[0][0]), Number(ends[1] || rows.at(-1)[0])];
-    if (this.graph && (lines.length !== this.lines.length || isLog !== this.graph.getOption('logscale'))) this.erase();
-    Object.assign(this, {lines, inputs, rows, window: from < to ? [from, to] : [from - 1, from + 1]});
+    if (this.graph && (lines.length !== this.lines.length || logscale !== this.graph.getOption('logscale')))
+      this.erase();
+    const margin = from < to ? (to - from) / 80 : 1;  // So that the first and last values are not hidden by an edge.
+    Object.assign(this, {lines, inputs, rows, window: [from, Math.max(from, to)]});
     const options = {
-      dateWindow: [...this.window],
+      dateWindow: [from - margin, this.window[1] + margin],
       colors: lines.map(({colour}) => colour),
       gridLineColor: cssColour('--rule'),
       axisLineColor: cssColour('--faint'),
+      logscale,
       drawPoints: rows.length < 40,
     };
     this.graph ? this.graph.updateOptions({...options, file: rows}) :
@@ -81,11 +88,8 @@ class Plot {
   fixedOptions() {
     return {
       labels: ['x', ...this.lines.map((_, i) => `${i}`)],
-      logscale: this.isLog,
-      legend: 'never',
       connectSeparatedPoints: true,
       strokeWidth: 1.3,
-      xRangePad: 4,
       yRangePad: 6,
       axisLabelFontSize: 11,
       axes: {

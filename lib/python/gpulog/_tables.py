@@ -12,7 +12,7 @@ from typing import Any, Union
 from gpulog._library import PREFIX
 
 _Path = Union[str, "os.PathLike[str]"]
-_NAMES = ("app", "run", "host", "session")  # Text, even where it is all digits.
+_NAMES = ("app", "run", "file", "host", "session")  # Text, even where it is all digits.
 
 
 def read(path: _Path | Iterable[_Path], *, fields: str | Iterable[str] = (), time: bool = False) -> Any:

@@ -36,7 +36,8 @@ void LineSource::append_to(Buffer& out) const {
     add("/", record);
   } else {
     add("", at);
-    if (function.find('<') == std::string_view::npos || function.starts_with("operator")) return;
+    // Python has such names as <module>.
+    if (function.find('<', 1) == std::string_view::npos || function.starts_with("operator")) return;
     add(" ", function.substr(0, function.size() <= kLongest ? kLongest : kLongest / 2));
     if (function.size() > kLongest) add("...", function.substr(function.size() - kLongest / 2));
   }
