@@ -101,7 +101,7 @@ BENCH_CASE(host_json, kNothing) {
 
 BENCH_CASE(saved_lines, kNothing) {
   constexpr u32 kSteps = 4'000'000;
-  const Daemon daemon{Daemon::Lines::kToFile, "[logs]\nbudget = 0"};
+  const Daemon daemon{Daemon::Lines::kToFile};
   {
     const gpulog::Session session{"bench", kHostOnly};
     gpulog::StepRing ring{session, {{0, 0, "train", "update", {"loss", "norm"}}}};
