@@ -48,7 +48,9 @@ add_library(gpulog_core STATIC
   src/sinks/output/gzip.cpp
   src/sinks/output/notice.cpp
   src/sinks/output/output.cpp
+  src/sinks/series/gpu_time.cpp
   src/sinks/series/job_series.cpp
+  src/sinks/series/kernel_report.cpp
   src/sinks/series/registry.cpp
   src/sinks/series/series.cpp
   src/sinks/series/series_sink.cpp

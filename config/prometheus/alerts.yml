@@ -24,6 +24,10 @@ groups:
           gpulog:work:ratio_to_run5m > 1.33
           and (gpulog:work:seconds_per_step5m * (1 - 1 / gpulog:work:ratio_to_run5m) * gpulog:steps:rate5m > 0.05)
           unless gpulog_stalled == 1
+          or (
+            gpulog:gpu_work:ratio_to_run5m > 1.33
+            and (gpulog:gpu_work:ratio5m * (1 - 1 / gpulog:gpu_work:ratio_to_run5m) > 0.05)
+          )
         for: 5m
         labels: {severity: warning}
         annotations:

@@ -95,6 +95,26 @@ tests:
               summary: "train rank 1 on n1 takes 2.5 times as long over its own work as the other ranks"
               description: "Compare its kernel times with those of the other ranks."
 
+  - name: ranks of an unmodified program are told apart by the work of their GPUs
+    interval: 1m
+    input_series:
+      - {series: 'gpulog_gpu_work_seconds_total{app="train", instance="n0", rank="0"}', values: '0+25x20'}
+      - {series: 'gpulog_producer_info{app="train", instance="n0", rank="0", pid="9"}', values: '1+0x20'}
+      - {series: 'gpulog_gpu_work_seconds_total{app="train", instance="n1", rank="1"}', values: '0+50x20'}
+      - {series: 'gpulog_producer_info{app="train", instance="n1", rank="1", pid="9"}', values: '1+0x20'}
+      - {series: 'gpulog_gpu_work_seconds_total{app="light", instance="n0", rank="0"}', values: '0+1x20'}
+      - {series: 'gpulog_producer_info{app="light", instance="n0", rank="0", pid="9"}', values: '1+0x20'}
+      - {series: 'gpulog_gpu_work_seconds_total{app="light", instance="n1", rank="1"}', values: '0+2x20'}
+      - {series: 'gpulog_producer_info{app="light", instance="n1", rank="1", pid="9"}', values: '1+0x20'}
+    alert_rule_test:
+      - eval_time: 15m
+        alertname: GpulogRankStraggling
+        exp_alerts:
+          - exp_labels: {app: "train", instance: "n1", rank: "1", severity: "warning"}
+            exp_annotations:
+              summary: "train rank 1 on n1 takes 2.0 times as long over its own work as the other ranks"
+              description: "Compare its kernel times with those of the other ranks."
+
   - name: of ranks that have all stalled in one step, the one that has not finished its work is behind
     interval: 1m
     input_series:

@@ -24,6 +24,19 @@ groups:
             gpulog:work:seconds_per_step5m
             <= on (app, user, run) group_left 1.000001 * quantile by (app, user, run) (0.5, gpulog:work:seconds_per_step5m)
           )
+      # The same from `gpulog run --kernels`, for a run with no such timer: the share of time that a rank's GPU works.
+      - record: gpulog:gpu_work:ratio5m
+        expr: >
+          (rate(gpulog_gpu_work_seconds_total{rank!=""}[5m]) > 0)
+          and ignoring (pid, transport) gpulog_producer_info == 1
+          unless on (app, user, run) gpulog_kernel_duration_seconds_sum{kernel="work"}
+      - record: gpulog:gpu_work:ratio_to_run5m
+        expr: >
+          gpulog:gpu_work:ratio5m
+          / on (app, user, run) group_left max by (app, user, run) (
+            gpulog:gpu_work:ratio5m
+            <= on (app, user, run) group_left 1.000001 * quantile by (app, user, run) (0.5, gpulog:gpu_work:ratio5m)
+          )
       # It grows when a rank begins a step, and again when its work in that step has ended.
       - record: gpulog:progress
         expr: >

@@ -9,8 +9,8 @@
 #include <sstream>
 
 #include "reader/decode/utf8.hpp"
+#include "sinks/series/kernel_report.hpp"
 #include "sinks/series/series_sink.hpp"
-#include "sinks/series/summary.hpp"
 #include "transport/life_sign.hpp"
 #include "transport/socket.hpp"
 

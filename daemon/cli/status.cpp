@@ -8,6 +8,7 @@
 #include "cli/commands.hpp"
 #include "reader/decode/clock.hpp"
 #include "reader/decode/utf8.hpp"
+#include "sinks/series/kernel_report.hpp"
 
 namespace gpulog {
 namespace {
@@ -120,9 +121,9 @@ int show_status(const StatusOptions& options) {
   for (const json::value& each : jobs) {
     const json::object& job = each.as_object();
     for (const json::value& wait : job.at("waits").as_array()) print_about(job, wait.as_string());
-    for (const auto& [wanted, key] : {std::pair{options.values, "summary"}, {options.kernels, "kernel_report"}}) {
-      if (wanted && !text_at(job, key).empty()) fmt::print("\n{}", text_at(job, key));
-    }
+    const std::string values = options.values ? text_at(job, "summary") : "";
+    const std::string kernels = options.kernels ? fitted_to_terminal(text_at(job, "kernel_report"), STDOUT_FILENO) : "";
+    for (const std::string& text : {values, kernels}) fmt::print("{}{}", text.empty() ? "" : "\n", text);
   }
   if (options.kernels &&
       std::ranges::all_of(jobs, [](const json::value& job) { return job.at("kernels").as_array().empty(); })) {

@@ -151,7 +151,7 @@ std::string own_log() {
 }  // namespace
 
 int tail(const TailOptions& options) {
-  fcntl(STDOUT_FILENO, F_SETPIPE_SZ, 4 * LineReader::kBlockBytes);  // So that a block need not wait for its reader.
+  fcntl(STDOUT_FILENO, F_SETPIPE_SZ, LineReader::kBlockBytes);  // So that a block need not wait for its reader.
   if (!options.files.empty()) return tail_files(options.files, options);
   if (!options.last_lines && !options.filter.since_ns && !options.filter.until_ns) tail_daemon(options);
   TailOptions of_own_log = options;

@@ -5,6 +5,7 @@
 #include <boost/json/value.hpp>
 
 #include "reader/decode/utf8.hpp"
+#include "sinks/series/kernel_report.hpp"
 #include "sinks/series/summary.hpp"
 
 namespace gpulog {
@@ -55,7 +56,7 @@ json::object status_of(const JobSnapshot& job, double steps_per_second) {
           {"losses", losses},
           {"waits", waits},
           {"kernels", kernels},
-          {"kernel_report", kernel_report_of(job)},
+          {"kernel_report", kernel_overview_of(job)},
           {"summary", summary_of(job)}};
 }
 

@@ -2,7 +2,7 @@
 
 #include <fmt/format.h>
 
-#include "sinks/series/summary.hpp"
+#include "sinks/series/kernel_report.hpp"
 
 namespace gpulog {
 namespace {

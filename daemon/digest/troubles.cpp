@@ -31,12 +31,6 @@ u64 count_in(const Line& line) { return whole_number_in<u64>(line.field("count")
 
 }  // namespace
 
-std::string shortened(std::string text, std::size_t bytes) {
-  if (text.size() <= bytes) return text;
-  for (bytes -= 3; bytes != 0 && (text[bytes] & 0xc0) == 0x80;) --bytes;
-  return text.erase(bytes) + "...";
-}
-
 std::string number_text(double value) {
   if (!std::isfinite(value)) return std::isnan(value) ? "NaN" : value > 0 ? "Inf" : "-Inf";
   return value == std::trunc(value) && std::abs(value) < 1e15 ? fmt::format("{:.0f}", value)

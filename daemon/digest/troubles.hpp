@@ -93,9 +93,6 @@ class Troubles {
   std::optional<Note> diversion_;
 };
 
-/// At most `bytes` of valid UTF-8, ending in "..." if that is not all.
-std::string shortened(std::string text, std::size_t bytes);
-
 /// To six digits, and NaN and Inf by those names.
 std::string number_text(double value);
 

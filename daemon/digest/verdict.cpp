@@ -3,7 +3,7 @@
 #include <fmt/format.h>
 
 #include "os/quantity.hpp"
-#include "sinks/series/summary.hpp"
+#include "sinks/series/kernel_report.hpp"
 
 namespace gpulog {
 namespace {
@@ -53,7 +53,7 @@ void Verdict::add(const Digest& digest) {
     run.values.push_back({field.group + ' ' + field.name, describe(field), rank});
   }
   for (const auto& [name, launches, seconds] : digest.kernels()) {
-    run.values.push_back({"time of " + name,
+    run.values.push_back({"time of " + shortened(escaped(name, Escaping::kTerminal), kLongestName - 8),
                           fmt::format("mean {} of {}, total {}", seconds_text(seconds / static_cast<double>(launches)),
                                       launches, seconds_text(seconds)),
                           2});

@@ -13,7 +13,8 @@ std::optional<std::string_view> LineReader::next() {
 }
 
 std::size_t LineReader::read_into(Buffer& bytes) {
-  ssize_t count = read(fd_.get(), bytes.room(kBlockBytes), kBlockBytes);
+  ssize_t count = read(fd_.get(), bytes.room(read_bytes_), read_bytes_);
+  if (count == static_cast<ssize_t>(read_bytes_)) read_bytes_ = std::min(2 * read_bytes_, kBlockBytes);
   if (count < 0 && errno == ECONNRESET) count = 0;
   bytes.truncate(bytes.size() + static_cast<std::size_t>(checked(count, "read")));
   return static_cast<std::size_t>(count);
@@ -27,8 +28,9 @@ std::size_t LineReader::unpack() {
       if (read_into(packed_) == 0) return 0;
       still_packed_ = packed_.view();
     }
-    const std::size_t count = unpacker_->unpack(still_packed_, {buffer_.room(kBlockBytes), kBlockBytes});
-    has_output_left_ = count == kBlockBytes;
+    const std::size_t count = unpacker_->unpack(still_packed_, {buffer_.room(read_bytes_), read_bytes_});
+    has_output_left_ = count == read_bytes_;
+    if (has_output_left_) read_bytes_ = std::min(2 * read_bytes_, kBlockBytes);
     buffer_.truncate(buffer_.size() + count);
     if (count != 0) return count;
   }

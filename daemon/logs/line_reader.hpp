@@ -13,7 +13,7 @@ namespace gpulog {
 /// Splits what arrives on an fd into lines, having decompressed it if it is zstd or gzip.
 class LineReader {
  public:
-  static constexpr std::size_t kBlockBytes = 256 << 10;
+  static constexpr std::size_t kBlockBytes = 1 << 20;  ///< Reads grow to this, as long as they come back full.
   static constexpr std::size_t kMaxLineBytes = 256 << 20;
 
   explicit LineReader(Fd fd) : fd_{std::move(fd)} {}
@@ -46,6 +46,7 @@ class LineReader {
   Buffer buffer_;
   std::size_t start_ = 0;
   std::size_t searched_ = 0;
+  std::size_t read_bytes_ = 64 << 10;
   bool has_begun_ = false;
   std::unique_ptr<Unpacker> unpacker_;
   Buffer packed_;

@@ -4,6 +4,7 @@
 
 #include "digest/verdict.hpp"
 #include "sinks/output/notice.hpp"
+#include "sinks/series/kernel_report.hpp"
 #include "sinks/series/summary.hpp"
 
 namespace gpulog {
@@ -48,8 +49,10 @@ void PrivateRun::sum_up(const Pipeline& pipeline, Shown shown, bool has_hidden_r
   const std::vector<JobSnapshot> jobs = pipeline.series.snapshot(Runs::kLatest);
   if (jobs.empty() && !pipeline.metrics.has_refused())
     notice("the command opened no session, so there was nothing to log");
-  for (const JobSnapshot& job : jobs)
-    print_raw((shown.details ? summary_of(job) : "") + (shown.details || shown.kernels ? kernel_report_of(job) : ""));
+  for (const JobSnapshot& job : jobs) {
+    if (shown.details) print_raw(summary_of(job) + kernel_report_of(job));
+    if (shown.kernels) print_raw(fitted_to_terminal(kernel_overview_of(job), STDERR_FILENO));
+  }
   // The job is over, so nothing is gained by giving up on a pager.
   while (!is_hurried() && !standard_error()->finish()) {
     std::this_thread::sleep_for(20ms);

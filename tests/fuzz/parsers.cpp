@@ -9,6 +9,7 @@
 #include "page/page_data.hpp"
 #include "saved/line_parser.hpp"
 #include "saved/table.hpp"
+#include "sinks/series/kernel_report.hpp"
 #include "sinks/series/series_sink.hpp"
 #include "sinks/series/summary.hpp"
 #include "support/hand_made_ring.hpp"
@@ -41,7 +42,8 @@ void read_all(HandMadeRing& ring) {
       boost::json::parse(lines.substr(0, lines.find('\n')));
     }
   }
-  for (const JobSnapshot& job : table.snapshot(Runs::kLatest)) summary_of(job), kernel_report_of(job);
+  for (const JobSnapshot& job : table.snapshot(Runs::kLatest))
+    summary_of(job), kernel_report_of(job), kernel_overview_of(job);
 }
 
 void fuzz_handshake(FuzzedDataProvider& input) {

@@ -5,6 +5,7 @@
 #include <rapidcheck/gtest.h>
 
 #include "logs/incident_ration.hpp"
+#include "sinks/series/gpu_time.hpp"
 
 namespace gpulog {
 namespace {
@@ -134,6 +135,19 @@ TEST(IncidentRation, ARecurringCheckOrACrashLoopTakesLittleAndHidesNoOtherIncide
   EXPECT_EQ(deaths, IncidentRation::kEachEvent.first + 2);
   EXPECT_TRUE(rations.of(ring_of("loop"), now)->admits({.kind = Kind::kFailedCheck, .line = 2}, now));
   EXPECT_TRUE(rations.of(ring_of("other"), now)->admits(death, now));
+}
+
+RC_GTEST_PROP(Coverage, CountsEachMomentOnceInAnyOrder, ()) {
+  Coverage coverage;
+  std::set<u64> moments;
+  u64 sum = 0;
+  for (int i = 0; i < 30; ++i) {
+    const u64 start = *rc::gen::resize(100, rc::gen::inRange<u64>(0, 200));
+    const u64 end = start + *rc::gen::resize(100, rc::gen::inRange<u64>(1, 20));
+    for (u64 moment = start; moment < end; ++moment) moments.insert(moment);
+    sum += coverage.add(start, end);
+    RC_ASSERT(sum == moments.size() && coverage.extent_ns() == *moments.rbegin() + 1 - *moments.begin());
+  }
 }
 
 }  // namespace

@@ -129,6 +129,28 @@ TEST(Text, HalvesFromSubnormalToInfinite) {
   EXPECT_TRUE(std::isnan(value_of(0x7e01)));
 }
 
+TEST(Text, PyTorchsGeneralKernelsGoByTheirOperations) {
+  const auto name_of = [](std::string signature) {
+    for (std::size_t at = 0; (at = signature.find('@')) != std::string::npos;) signature.replace(at, 1, "at::native::");
+    return readable_name(signature.c_str());
+  };
+  EXPECT_EQ(name_of("void @elementwise_kernel<128, 2, @gpu_kernel_impl_nocast<@BinaryFunctor<float, float, float, "
+                    "@binary_internal::MulFunctor<float> > >(at::TensorIteratorBase&, @BinaryFunctor<float> "
+                    "const&)::{lambda(int)#1}>(int, Other)"),
+            "MulFunctor float (elementwise_kernel)");
+  EXPECT_EQ(
+      name_of("void @unrolled_elementwise_kernel<@direct_copy_kernel_cuda(at::TensorIteratorBase&)::{lambda()#3}::"
+              "operator()() const::{lambda(c10::BFloat16)#1}, std::array<char*, 2ul>, TrivialOffsetCalculator<1, "
+              "unsigned int>, "
+              "@memory::LoadWithCast<1> >(int)"),
+      "direct_copy_kernel_cuda BFloat16 (unrolled_elementwise_kernel)");
+  EXPECT_EQ(
+      name_of("void @reduce_kernel<512, 1, @ReduceOp<float, @MeanOps<float, float>, unsigned int, float, 4> >(int)"),
+      "MeanOps float (reduce_kernel)");
+  EXPECT_EQ(name_of("void @(anonymous namespace)::vectorized_layer_norm_kernel<c10::BFloat16, float, true>(int)"),
+            "vectorized_layer_norm_kernel<BFloat16, float, true>");
+}
+
 TEST(Text, KernelNamesAreReadableAndCapped) {
   EXPECT_EQ(readable_name("_ZN12_GLOBAL__N_14gemmIfLi128EEEvPT_"), "gemm<float, 128>");
   EXPECT_EQ(readable_name("triton_poi_fused_0"), "triton_poi_fused_0");

@@ -2,8 +2,12 @@
 
 #include <cxxabi.h>
 
+#include <algorithm>
+#include <array>
 #include <cstdlib>
+#include <limits>
 #include <memory>
+#include <vector>
 
 namespace gpulog {
 namespace {
@@ -27,6 +31,44 @@ std::string outline(const std::string& signature, int deepest) {
   return name;
 }
 
+bool is_plumbing(std::string_view word) {
+  constexpr std::array kWords{
+      "at",       "lambda", "operator", "const", "void",          "array",         "char",
+      "unsigned", "int",    "long",     "bool",  "false",         "true",          "native",
+      "detail",   "memory", "ReduceOp", "Array", "BinaryFunctor", "AUnaryFunctor", "BUnaryFunctor"};
+  constexpr std::array kParts{"gpu_",      "TensorIterator", "OffsetCalculator",   "LoadWith",
+                              "StoreWith", "_internal",      "TensorListMetadata", "func_wrapper"};
+  return std::isdigit(static_cast<unsigned char>(word.front())) != 0 || std::ranges::count(kWords, word) != 0 ||
+         std::ranges::any_of(kParts, [word](const char* part) { return word.find(part) != std::string_view::npos; });
+}
+
+/// Most of PyTorch's operations share a few kernels, and are named deep in their template arguments. So those come
+/// first, with their types. Empty for any other kernel.
+std::string operation_first(const std::string& signature) {
+  constexpr std::size_t kMostWords = 4;
+  const std::string kernel = signature.substr(0, signature.find('<'));
+  if (kernel.find("elementwise_kernel") == std::string::npos && kernel != "reduce_kernel" &&
+      kernel != "multi_tensor_apply_kernel")
+    return "";
+  std::vector<std::string> words;
+  std::string word;
+  for (const char c : outline(signature, std::numeric_limits<int>::max() - 1).substr(kernel.size())) {
+    if (std::isalnum(static_cast<unsigned char>(c)) != 0 || c == '_') {
+      word += c;
+      continue;
+    }
+    if (!word.empty() && !is_plumbing(word) && std::ranges::count(words, word) == 0) words.push_back(word);
+    word.clear();
+  }
+  std::ranges::stable_partition(words, [](const std::string& each) {
+    return each != "float" && each != "double" && each != "Half" && each != "complex" &&
+           each.find("Float") == std::string::npos;
+  });
+  std::string name;
+  for (std::size_t i = 0; i < std::min(words.size(), kMostWords); ++i) name += words[i] + ' ';
+  return name.empty() ? "" : name + '(' + kernel + ')';
+}
+
 }  // namespace
 
 std::string readable_name(const char* symbol) {
@@ -36,8 +78,9 @@ std::string readable_name(const char* symbol) {
       std::free};
   std::string signature = demangled ? demangled.get() : symbol;
   if (signature.starts_with("void ")) signature.erase(0, 5);
+  const bool is_pytorchs = signature.starts_with("at::native::");
   for (const char* noise : {"(anonymous namespace)::", "at::native::", "c10::", "std::"}) remove_all(signature, noise);
-  std::string name;
+  std::string name = is_pytorchs ? operation_first(signature) : "";
   for (int deepest = 8; deepest >= 0 && (name.empty() || name.size() > kShortEnough); --deepest) {
     // The first template argument that is cut often says which operation this is, so one level is kept if it fits at
     // all.

@@ -7,7 +7,8 @@
 namespace gpulog {
 
 /// A kernel's symbol as a person would write it: demangled, without its return type, parameters or anonymous
-/// namespaces, and with its template arguments cut down until it fits in about 120 bytes.
+/// namespaces, and with its template arguments cut down until it fits in about 120 bytes. One of PyTorch's general
+/// kernels goes by its operation, as in "MulFunctor float (elementwise_kernel)".
 std::string readable_name(const char* symbol);
 
 /// Gives each symbol its readable name, until there are too many.

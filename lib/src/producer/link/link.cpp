@@ -5,6 +5,7 @@
 
 #include "os/thread.hpp"
 #include "sinks/output/notice.hpp"
+#include "sinks/series/kernel_report.hpp"
 #include "sinks/series/summary.hpp"
 #include "transport/socket.hpp"
 

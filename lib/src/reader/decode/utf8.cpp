@@ -85,6 +85,12 @@ std::string escaped(std::string_view text, Escaping escaping) {
   return std::string{out.view()};
 }
 
+std::string shortened(std::string text, std::size_t bytes) {
+  if (text.size() <= bytes) return text;
+  for (bytes -= 3; bytes != 0 && (text[bytes] & 0xc0) == 0x80;) --bytes;
+  return text.erase(bytes) + "...";
+}
+
 std::string valid_utf8(std::string_view text) {
   std::string valid;
   while (!text.empty()) {

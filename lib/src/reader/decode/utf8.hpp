@@ -18,6 +18,9 @@ enum class Escaping : u8 {
 void append_escaped(Buffer& out, std::string_view text, Escaping escaping);
 std::string escaped(std::string_view text, Escaping escaping);
 
+/// At most `bytes` of valid UTF-8, ending in "..." if that is not all.
+std::string shortened(std::string text, std::size_t bytes);
+
 /// `text` with each invalid byte replaced by U+FFFD.
 std::string valid_utf8(std::string_view text);
 

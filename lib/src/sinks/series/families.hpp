@@ -59,6 +59,9 @@ inline constexpr Family
     kStepDuration{"gpulog_step_duration_seconds", kHistogram, "The time from the start of one step to the start of the next.", {}, kDurationBounds},
     kLastProgress{"gpulog_last_progress_timestamp_seconds", kGauge, "When the newest step began; without steps, when the last message was written."},
     kKernelDuration{"gpulog_kernel_duration_seconds", kDurations, "How long a timed kernel, scope or span took.", {"kernel"}, kDurationBounds},
+    kGpuTimed{"gpulog_gpu_timed_seconds_total", kCounter, "The time from the first kernel that a profiler timed to the last, summed over GPUs."},
+    kGpuBusy{"gpulog_gpu_busy_seconds_total", kCounter, "The part of that time in which any kernel ran."},
+    kGpuWork{"gpulog_gpu_work_seconds_total", kCounter, "The part of that time in which a kernel other than a collective ran."},
     kStalled{"gpulog_stalled", kGauge, "1 while a job has been silent too long, or a marked wait has been open too long.", {"source"}, {}, kMax, true},
     kStalledWarps{"gpulog_stalled_warps", kGauge, "Warps and host threads whose marked wait has been open too long.", {"source"}, {}, kSum, true},
 

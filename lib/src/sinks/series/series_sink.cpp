@@ -177,6 +177,22 @@ SeriesSink::Update SeriesSink::update_for_first_failure() {
   };
 }
 
+/// A collective spins while it waits for other ranks, so it would make the quickest look as busy as the slowest.
+SeriesSink::Update SeriesSink::update_for_gpu_time(const Site& site) {
+  return [this, is_work = class_of_kernel(site.name) != KernelClass::kCollective,
+          &timed = series<Counter>(family::kGpuTimed), &busy = series<Counter>(family::kGpuBusy),
+          &work = series<Counter>(family::kGpuWork)](const Record& record, const Payload& payload) {
+    constexpr u32 kMostGpus = 16;
+    GpuTime& gpu = gpus_[payload.at<u32>(8) % kMostGpus];
+    const auto end_ns = static_cast<u64>(record.time_ns);
+    const u64 start_ns = end_ns - std::min(payload.at<u64>(0), end_ns);
+    const u64 extent_before = gpu.busy.extent_ns();
+    busy.total += seconds_in(gpu.busy.add(start_ns, end_ns));
+    timed.total += seconds_in(gpu.busy.extent_ns() - extent_before);
+    if (is_work) work.total += seconds_in(gpu.work.add(start_ns, end_ns));
+  };
+}
+
 void SeriesSink::prepare(const Site& site) {
   targets_.resize(site.index + 1);
   Target& target = targets_.back();
@@ -193,6 +209,8 @@ void SeriesSink::prepare(const Site& site) {
     target.counters.push_back(&series<Counter>(family::kChecks, {site.place()}));
     target.updates.push_back(update_for_first_failure());
   }
+  if (site.first_role() == Role::kDurationNs && site.fields.size() > 1)
+    target.updates.push_back(update_for_gpu_time(site));
   if (site.name == family::kWorkTimer && site.first_role() == Role::kDurationNs) {
     target.updates.emplace_back([&step = series<Gauge>(family::kWorkedStep)](const Record& record, const Payload&) {
       if (record.step != abi::kNoStep) step.value = static_cast<double>(record.step);

@@ -2,6 +2,7 @@
 
 #include "reader/drain/annotator.hpp"
 #include "reader/drain/sink.hpp"
+#include "sinks/series/gpu_time.hpp"
 #include "sinks/series/registry.hpp"
 
 namespace gpulog {
@@ -43,6 +44,7 @@ class SeriesSink final : public Sink {
   Update update_for(const Site& site, const Field& field);
   Update update_for_export(const Site& site, const Field& field);
   Update update_for_first_failure();
+  Update update_for_gpu_time(const Site& site);
   void clear_waiting();
   void measure(Target& target, const Record& record, const Payload& payload, i64 period,
                std::unique_lock<std::mutex>& lock);
@@ -58,6 +60,11 @@ class SeriesSink final : public Sink {
   Gauge* last_progress_;
   Gauge* stalled_;
   Note* waiting_for_;
+  struct GpuTime {
+    Coverage busy;
+    Coverage work;
+  };
+  std::map<u32, GpuTime> gpus_;
   std::vector<Target> targets_;  ///< By site.
 };
 

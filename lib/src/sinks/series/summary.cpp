@@ -79,16 +79,11 @@ void add_counts(Lines& lines, const JobSnapshot& job) {
   }
 }
 
+}  // namespace
+
 std::string title_of(const JobSnapshot& job) {
   const std::string rank = job.producer.label("rank");
   return escaped(job.producer.label("app") + (rank.empty() ? "" : ", rank " + rank), Escaping::kTerminal);
-}
-
-}  // namespace
-
-std::string duration_text(double seconds) {
-  if (seconds >= 1) return fmt::format("{:.3f} s ", seconds);
-  return seconds >= 1e-3 ? fmt::format("{:.3f} ms", seconds * 1e3) : fmt::format("{:.2f} us", seconds * 1e6);
 }
 
 std::vector<std::pair<const LossReason*, u64>> losses_of(const JobSnapshot& job) {
@@ -106,37 +101,6 @@ std::vector<std::pair<const LossReason*, u64>> losses_of(const JobSnapshot& job)
 std::string state_of(const JobSnapshot& job) {
   if (job.live) return job.total(family::kStalled) != 0 ? "stalled" : "running";
   return job.outcome.empty() ? "finished" : job.outcome;
-}
-
-std::vector<const Sample*> timed_kernels_of(const JobSnapshot& job) {
-  std::vector<const Sample*> rows;
-  for (const Sample& row : job.each(family::kKernelDuration)) {
-    if (row.as<Durations>().count != 0) rows.push_back(&row);
-  }
-  std::ranges::stable_sort(rows, std::greater{}, [](const Sample* row) { return row->as<Durations>().sum; });
-  return rows;
-}
-
-std::string kernel_report_of(const JobSnapshot& job) {
-  const std::vector<const Sample*> rows = timed_kernels_of(job);
-  if (rows.empty()) return {};
-  double total = 0;
-  u64 launches = 0;
-  for (const Sample* row : rows) {
-    total += row->as<Durations>().sum;
-    launches += row->as<Durations>().count;
-  }
-  constexpr std::string_view kRow = "  {:>10} {:>11} {:>6} {:>11} {:>11} {:>11} {:>11}  {}\n";
-  std::string report = fmt::format("gpulog: kernel times of {}\n", title_of(job)) +
-                       fmt::format(kRow, "launches", "total", "share", "mean", "min", "max", "p99", "name");
-  for (const Sample* row : rows) {
-    const auto& times = row->as<Durations>();
-    report += fmt::format(kRow, times.count, duration_text(times.sum),
-                          fmt::format("{:.1f}%", total == 0 ? 0 : 100 * times.sum / total),
-                          duration_text(mean_of(times)), duration_text(times.least), duration_text(times.greatest),
-                          duration_text(times.quantile(0.99)), escaped(row->key->labels[0], Escaping::kTerminal));
-  }
-  return report + fmt::format(kRow, launches, duration_text(total), "100.0%", "", "", "", "", "total");
 }
 
 std::string summary_of(const JobSnapshot& job) {

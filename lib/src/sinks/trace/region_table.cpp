@@ -7,7 +7,7 @@
 #include <span>
 
 #include "os/in_parallel.hpp"
-#include "sinks/series/summary.hpp"
+#include "sinks/series/kernel_report.hpp"
 
 namespace gpulog {
 namespace {
