@@ -58,6 +58,7 @@ struct ReportOptions {
   std::vector<std::string> files;
   std::string output;
   LineFilter filter;
+  std::string filter_text;  ///< As it was typed.
 };
 int write_report(const ReportOptions& options);
 

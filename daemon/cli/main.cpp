@@ -24,11 +24,18 @@ CLI::Option* add_parsed(CLI::App& command, const char* name, T& target, auto par
                         const char* description) {
   return command
       .add_option_function<std::string>(
-          name, [&target, parse](const std::string& text) { target = parse(text).value(); }, description)
+          name,
+          [&target, parse](const std::string& text) {
+            const auto value = parse(text).value();
+            target = value;
+          },
+          description)
       ->check([parse, expected](const std::string& text) {
         return parse(text) ? "" : fmt::format("\"{}\" is not {}", text, expected);
       });
 }
+
+constexpr const char* kFilters = "Filters";
 
 void add_filters(CLI::App& command, gpulog::LineFilter& filter) {
   constexpr const char* kTimes =
@@ -36,7 +43,7 @@ void add_filters(CLI::App& command, gpulog::LineFilter& filter) {
   const auto parse_time = [now = gpulog::unix_time_ns()](const std::string& text) {
     return gpulog::parse_typed_time(text, now);
   };
-  command.option_defaults()->group("Filters");
+  command.option_defaults()->group(kFilters);
   command.add_option("--app", filter.app, "Only this app; shell patterns work");
   command.add_option("--run", filter.run, "Only this run, such as a Slurm job's id; shell patterns work");
   command.add_option("--rank", filter.rank, "Only this rank");
@@ -50,9 +57,11 @@ void add_filters(CLI::App& command, gpulog::LineFilter& filter) {
              "Only these steps, as in 100, 100-200 or 100-")
       ->type_name("A-B");
   command.add_option("--kernel,--function", filter.kernel, "Only this kernel or function; shell patterns work");
+  command.add_option("--record,--event", filter.record,
+                     "Only step records or events of this name; shell patterns work");
   add_parsed(command, "--block", filter.block, gpulog::parse_block, "a block such as 3 or 3/1",
              "Only this block, as in 3 or 3/1");
-  command.add_option("--text,--grep", filter.text, "Only lines whose message contains this");
+  command.add_option("--text,--grep", filter.text, "Only lines whose message, or list of field=value, contains this");
 }
 
 constexpr const char* kFilesHelp = "Logs, each with its rotated copies, compressed or not; - for standard input";
@@ -122,6 +131,12 @@ void add_report(CLI::App& app, Action& action) {
   command->add_option("files", options->files, kFilesHelp)->required();
   command->add_option("-o,--output", options->output, "As in run.html")->type_name("FILE")->required();
   add_filters(*command, options->filter);
+  command->parse_complete_callback([report = command, &text = options->filter_text] {
+    for (const CLI::Option* option : report->get_options()) {
+      if (option->get_group() == kFilters && option->count() != 0)
+        text += fmt::format("{}{} {}", text.empty() ? "" : " ", option->get_name(), option->results().back());
+    }
+  });
 }
 
 void add_status(CLI::App& app, Action& action) {

@@ -25,6 +25,9 @@ constexpr std::size_t kMostRuns = 10'000;
 class SavedRuns {
  public:
   void add(const Line& line, const std::string& log) {
+    // These are counted, and a killed daemon's successor may have written them again.
+    const bool is_counted = !line.check.empty() || !line.source.event.empty();
+    if (is_counted && !counted_.insert(std::hash<std::string_view>{}(line.json)).second) return;
     const Identity& who = *line.who;
     if (last_ == nullptr || who.session.empty() || who.session != last_key_) {
       last_key_ = who.session_key(log);
@@ -36,7 +39,7 @@ class SavedRuns {
   }
 
   /// Calls `put` with the name and the JSON of each thing that the page may ask for.
-  void write(const auto& put) const {
+  void write(const std::string& filter_text, const auto& put) const {
     const bool has_several_logs =
         std::ranges::any_of(runs_, [this](const Run& run) { return run.log != runs_.front().log; });
     json::array rows;
@@ -44,10 +47,11 @@ class SavedRuns {
       json::object row = row_of(run.digest, true);
       if (has_several_logs) row["file"] = valid_utf8(run.log);
       rows.push_back(std::move(row));
-      put("detail?" + run.digest.about().id, detail_of(run.digest));
-      put("plots?" + run.digest.about().id, plots_of(run.digest, "", [](const std::string&) { return true; }));
+      put("detail?" + run.digest.about().id, json::serialize(detail_of(run.digest)));
+      put("plots?" + run.digest.about().id, plots_of(run.digest.fields(), ""));
     }
-    put("runs", json::serialize(json::object{{"daemon", ""}, {"runs", std::move(rows)}}));
+    put("runs",
+        json::serialize(json::object{{"daemon", ""}, {"filters", valid_utf8(filter_text)}, {"runs", std::move(rows)}}));
   }
 
   [[nodiscard]] std::size_t size() const { return runs_.size(); }
@@ -82,6 +86,7 @@ class SavedRuns {
   std::shared_ptr<Allowance> allowance_ = std::make_shared<Allowance>(kDigestBytes);
   std::deque<Run> runs_;
   std::unordered_map<std::string, Run*> by_key_;
+  std::unordered_set<std::size_t> counted_;
   std::string last_key_;
   Run* last_ = nullptr;
 };
@@ -110,7 +115,7 @@ int write_report(const ReportOptions& options) {
   const auto [start, end] = page_in_one_file();
   refuse_to_replace_other_than_page(options.output, start);
   SavedRuns runs;
-  const bool is_clean = read_logs(options.files, options.filter,
+  const bool is_clean = read_logs(with_incidents(options.files), options.filter,
                                   [&runs](const Line& line, const std::string& log) { runs.add(line, log); });
   if (runs.size() == 0)
     throw std::runtime_error{options.filter == LineFilter{} ? "there is no line to report on"
@@ -125,7 +130,7 @@ int write_report(const ReportOptions& options) {
     checked(write_all(file.get(), text) == text.size() ? 0 : -1, action.c_str());
   };
   put(start);
-  runs.write([&put](const std::string& name, const std::string& json) {
+  runs.write(options.filter_text, [&put](const std::string& name, const std::string& json) {
     put(fmt::format("<script type=\"application/json\" id=\"{}\">{}</script>\n", name, for_script_element(json)));
   });
   put(end);

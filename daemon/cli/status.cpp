@@ -120,7 +120,9 @@ int show_status(const StatusOptions& options) {
 
   for (const json::value& each : jobs) {
     const json::object& job = each.as_object();
-    for (const json::value& wait : job.at("waits").as_array()) print_about(job, wait.as_string());
+    for (const char* key : {"non_finite", "waits"}) {
+      for (const json::value& text : job.at(key).as_array()) print_about(job, text.as_string());
+    }
     const std::string values = options.values ? text_at(job, "summary") : "";
     const std::string kernels = options.kernels ? fitted_to_terminal(text_at(job, "kernel_report"), STDOUT_FILENO) : "";
     for (const std::string& text : {values, kernels}) fmt::print("{}{}", text.empty() ? "" : "\n", text);

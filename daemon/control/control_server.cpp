@@ -181,8 +181,12 @@ bool ControlServer::end_traces() {
 asio::awaitable<std::string> ControlServer::status(Scope scope, std::string url) const {
   json::array jobs;
   const auto is_seen = [scope](u32 owner) { return scope.value_or(owner) == owner; };
-  for (const JobSnapshot& job : pipeline_->series.snapshot(Runs::kLatest, is_seen))
-    jobs.push_back(status_of(job, pipeline_->digests.steps_per_second(job.producer)));
+  for (const JobSnapshot& job : pipeline_->series.snapshot(Runs::kLatest, is_seen)) {
+    json::object status = status_of(job);
+    pipeline_->digests.look_at(Digests::id_of(job.producer), is_seen,
+                               [&](const Digest& digest) { add_status(status, job, digest); });
+    jobs.push_back(std::move(status));
+  }
   json::array logs;
   for (const auto& [log, owner] : pipeline_->logs.reports()) {
     if (!owner || is_seen(owner->uid)) logs.push_back(status_of(log, owner));

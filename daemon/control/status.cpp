@@ -19,7 +19,7 @@ json::object status_of(const LogStatus& log, const std::optional<Peer>& owner) {
           {"rotation_problem", valid_utf8(log.rotation_problem)}};
 }
 
-json::object status_of(const JobSnapshot& job, double steps_per_second) {
+json::object status_of(const JobSnapshot& job) {
   json::object labels;
   for (const auto& [name, value] : job.labels) labels[name] = value;
   json::value step;
@@ -48,7 +48,8 @@ json::object status_of(const JobSnapshot& job, double steps_per_second) {
           {"transport", job.producer.transport},
           {"state", state_of(job)},
           {"step", step},
-          {"steps_per_second", job.live ? steps_per_second : 0},
+          {"steps_per_second", 0.0},
+          {"non_finite", json::array{}},
           {"worked_step", as_count(job.total(family::kWorkedStep))},
           {"records", as_count(job.total(family::kRecords) + job.total(family::kMessages))},
           {"lost", as_count(job.total(family::kLost))},
@@ -58,6 +59,14 @@ json::object status_of(const JobSnapshot& job, double steps_per_second) {
           {"kernels", kernels},
           {"kernel_report", kernel_overview_of(job)},
           {"summary", summary_of(job)}};
+}
+
+void add_status(json::object& status, const JobSnapshot& job, const Digest& digest) {
+  if (job.live) status["steps_per_second"] = digest.steps_per_second();
+  for (const Finding& finding : digest.findings()) {
+    if (finding.kind == Finding::Kind::kNonFinite)
+      status["non_finite"].as_array().emplace_back(finding.sentence(false));
+  }
 }
 
 }  // namespace gpulog

@@ -7,8 +7,20 @@
 namespace gpulog {
 namespace {
 
-constexpr std::size_t kMostBuckets = 1024;
-constexpr std::size_t kMostFigureBuckets = 128;
+/// What a field may take: it is made, and it grows, only while less than these shares of the allowance are used.
+struct Claim {
+  double share_to_begin;
+  double share_to_grow;
+  std::size_t most_buckets;
+};
+
+/// A run's first few fields come before its others, and those before a model's figures, whatever run came first.
+Claim claim_of(const Digest::Field& field) {
+  if (field.kind == RecordKind::kModelFigures) return {0.5, 0.4, 128};
+  return field.is_among_first ? Claim{1, 0.95, 1024} : Claim{0.8, 0.6, 1024};
+}
+
+constexpr std::size_t kFirstFields = 8;
 constexpr i64 kMarkEveryNs = 2'000'000'000;
 
 double seconds_per_step(Moment from, Moment to) {
@@ -24,35 +36,35 @@ Digest::Digest(About about, std::shared_ptr<Allowance> allowance)
 Digest::Field* Digest::find_or_add(u64 id, const auto& make) {
   if (const auto found = by_id_.find(id); found != by_id_.end()) return found->second;
   Field field = make();
-  // What a program logs itself can take the room that a model's figures may not.
   const bool is_figure = field.kind == RecordKind::kModelFigures;
+  field.is_among_first = field.kind == RecordKind::kLogged && logged_fields_ < kFirstFields;
   const u64 bytes =
       sizeof field + field.group.size() + field.name.size() + 64 + History::kFirstBuckets * History::kBucketBytes;
-  if (fields_.size() >= kMostFields - (is_figure ? 1024 : 0) || !memory_.take(bytes, is_figure ? 0.6 : 1)) {
+  if (fields_.size() >= kMostFields - (is_figure ? 1024 : 0) || !memory_.take(bytes, claim_of(field).share_to_begin)) {
     lacks_fields_ = true;
     return nullptr;
   }
+  logged_fields_ += field.kind == RecordKind::kLogged ? 1 : 0;
   return by_id_[id] = &fields_.emplace_back(std::move(field));
 }
 
 bool Digest::may_double(const Field& field, std::size_t buckets) {
-  const bool is_figure = field.kind == RecordKind::kModelFigures;
-  return buckets < (is_figure ? kMostFigureBuckets : kMostBuckets) &&
-         memory_.take(buckets * History::kBucketBytes, is_figure ? 0.5 : 0.8);
+  const Claim claim = claim_of(field);
+  return buckets < claim.most_buckets && memory_.take(buckets * History::kBucketBytes, claim.share_to_grow);
 }
 
-Digest::Field* Digest::field_of(std::string_view kernel, std::string_view record, RecordKind kind, std::size_t index,
+Digest::Field* Digest::field_of(std::string_view kernel, std::string_view record, RecordKind kind,
                                 std::string_view name) {
   const u64 id = id_with(id_with(id_with(0, kernel), record), name);
   return find_or_add(id, [&] {
-    const bool counts = kind != RecordKind::kLogged && index < 2;
+    const bool counts = kind != RecordKind::kLogged && (name == "nan" || name == "inf");
     return Field{.id = id,
                  .group = fmt::format("{}/{}", kernel, record),
                  .name = std::string{name},
                  .kind = kind,
-                 .counts = !counts      ? 0
-                           : index == 0 ? std::nan("")
-                                        : HUGE_VAL};
+                 .counts = !counts         ? 0
+                           : name == "nan" ? std::nan("")
+                                           : HUGE_VAL};
   });
 }
 
@@ -73,7 +85,9 @@ void Digest::add_gain(Field& field, double sum, u64 count, i64 now_ns) {
 }
 
 void Digest::note_non_finite(Field& field, std::optional<double> value, Moment when) {
-  if (std::exchange(field.has_been_bad, true) || field.kind == RecordKind::kModelFigures) return;
+  if (field.first_bad && !(when < *field.first_bad)) return;
+  field.first_bad = when;
+  if (field.kind == RecordKind::kModelFigures) return;
   // A watcher has a line of its own for these, which says where.
   if (field.kind == RecordKind::kTripwire || (field.kind == RecordKind::kTensor && field.counts == 0)) return;
   troubles_.note_non_finite(field.counts != 0 ? field.group : field.group + ' ' + field.name, value, when);
@@ -92,7 +106,8 @@ void Digest::note_step(Moment when) {
 }
 
 void Digest::note(const Line& line) {
-  troubles_.note(line, latest_.step);
+  troubles_.note(line, step());
+  if (line.step != abi::kNoStep) last_told_step_ = line.step;
   if (line.source.event != "non_finite") return;
   // Its record may have had no line, or one that has been rotated away.
   const auto name = [&line](const char* key) { return line.field(key).text; };
@@ -107,8 +122,8 @@ void Digest::add_line(const Line& line) {
   if (line.source.event.empty() && line.time_ns) note_step(when);
   if (!line.is_step_record()) return note(line);
   const RecordKind kind = record_kind(line.source.kernel, line.fields);
-  for (std::size_t index = 0; const LineField& each : line.fields) {
-    Field* field = field_of(line.source.kernel, line.source.record, kind, index++, each.name);
+  for (const LineField& each : line.fields) {
+    Field* field = field_of(line.source.kernel, line.source.record, kind, each.name);
     if (field != nullptr && each.is_number()) add(*field, each.number, when);
   }
 }
@@ -129,10 +144,20 @@ std::vector<Finding> Digest::findings() const { return troubles_.findings(second
 bool Digest::has_trouble() const { return std::ranges::any_of(findings(), &Finding::is_trouble); }
 
 const char* Digest::all_clear() const {
+  const auto is_bad = [](const Field& field) { return field.first_bad.has_value(); };
   const auto is_checked = [](const Field& field) { return field.role == Field::Role::kValue; };
-  return std::ranges::any_of(fields_, is_checked) && std::ranges::none_of(fields_, &Field::has_been_bad)
-             ? "no NaN or Inf in a field, and no failed check, stall or lost record"
+  return std::ranges::any_of(fields_, is_checked) && std::ranges::none_of(fields_, is_bad)
+             ? "no NaN or Inf in a step record, and no failed check, stall or lost record"
              : "no failed check, stall or lost record";
+}
+
+std::optional<double> Digest::first_recorded_step() const {
+  std::optional<double> first;
+  for (const Field& field : fields_) {
+    if (field.role == Field::Role::kValue && field.has_steps)
+      first = std::min(first.value_or(HUGE_VAL), field.history.first().x);
+  }
+  return first;
 }
 
 double Digest::steps_per_second() const {

@@ -39,7 +39,8 @@ class Digest {
     double counts = 0;  ///< NaN or infinity, if it says how many of those a tensor has.
     History history;
     bool has_steps = false;  ///< Otherwise its values are numbered.
-    bool has_been_bad = false;
+    bool is_among_first = false;
+    std::optional<Moment> first_bad;
     u64 weight = 0;  ///< Of a mean.
   };
 
@@ -51,9 +52,8 @@ class Digest {
 
   Digest(About about, std::shared_ptr<Allowance> allowance);
 
-  /// The `index`th field of a step record. Null if there is no room for it.
-  Field* field_of(std::string_view kernel, std::string_view record, RecordKind kind, std::size_t index,
-                  std::string_view name);
+  /// A field of a step record. Null if there is no room for it.
+  Field* field_of(std::string_view kernel, std::string_view record, RecordKind kind, std::string_view name);
   Field* total_of(Field::Role role, std::string_view name);
 
   void add(Field& field, double value, Moment when) {
@@ -96,7 +96,9 @@ class Digest {
   [[nodiscard]] bool has_trouble() const;
   /// What to say where there is no finding.
   [[nodiscard]] const char* all_clear() const;
-  [[nodiscard]] u64 step() const { return latest_.step; }
+  [[nodiscard]] u64 step() const { return std::max(latest_.step + 1, last_told_step_ + 1) - 1; }
+  /// What came before it may have been rotated away, or read by an earlier daemon.
+  [[nodiscard]] std::optional<double> first_recorded_step() const;
 
   /// Over the last few seconds, or the last steps if they are slower. Zero once steps have stopped.
   [[nodiscard]] double steps_per_second() const;
@@ -115,6 +117,7 @@ class Digest {
   Allowance::Part memory_;
   std::deque<Field> fields_;
   std::unordered_map<u64, Field*> by_id_;
+  std::size_t logged_fields_ = 0;
   bool lacks_fields_ = false;
   std::vector<Kernel> kernels_;
   Troubles troubles_;
@@ -122,6 +125,7 @@ class Digest {
   Moment first_;
   std::array<Moment, 2> marks_;  ///< Steps at least two seconds apart, the older first.
   Moment latest_;
+  u64 last_told_step_ = abi::kNoStep;  ///< By an event, such as a failure in a step that has no record.
 };
 
 }  // namespace gpulog

@@ -40,7 +40,7 @@ class NumberSink final : public Sink {
   Digest::Field* field_of(const Site& site, std::size_t index) {
     std::vector<Digest::Field*>& known = fields_[site.index];
     while (known.size() <= index) {
-      known.push_back(digest_->field_of(site.function, site.name, record_kind(site.function, site.fields), known.size(),
+      known.push_back(digest_->field_of(site.function, site.name, record_kind(site.function, site.fields),
                                         site.fields[known.size()].name));
     }
     return known[index];

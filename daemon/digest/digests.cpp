@@ -2,26 +2,26 @@
 
 #include <fmt/format.h>
 
+#include "os/quantity.hpp"
+
 namespace gpulog {
-namespace {
 
-std::string id_of(const Ring& ring) { return fmt::format("{:016x}-{}", ring.session, ring.peer.uid); }
+std::string Digests::id_of(const Ring& ring) { return fmt::format("{:016x}-{}", ring.session, ring.peer.uid); }
 
-}  // namespace
-
-Digests::Entry* Digests::find(const Ring& ring) const {
-  const auto user = users_.find(ring.peer.uid);
-  if (user == users_.end()) return nullptr;
-  const auto run = user->second.runs.find(id_of(ring));
-  return run == user->second.runs.end() ? nullptr : run->second.get();
+std::shared_ptr<Digests::Entry> Digests::find(u32 uid, const std::string& id) const {
+  const std::scoped_lock lock{mutex_};
+  const auto user = users_.find(uid);
+  return user == users_.end() || !user->second.runs.contains(id) ? nullptr : user->second.runs.at(id);
 }
 
-double Digests::steps_per_second(const Ring& ring) const {
-  const std::scoped_lock lock{mutex_};
-  const Entry* entry = find(ring);
-  if (entry == nullptr) return 0;
-  const std::scoped_lock digest_lock{entry->digest.mutex};
-  return entry->digest.steps_per_second();
+bool Digests::look_at(const std::string& id, const std::function<bool(u32)>& is_allowed,
+                      const std::function<void(const Digest&)>& use) const {
+  const auto uid = whole_number_in<u32>(std::string_view{id}.substr(id.find('-') + 1));
+  const std::shared_ptr<Entry> entry = uid && is_allowed(*uid) ? find(*uid, id) : nullptr;
+  if (!entry) return false;
+  const std::scoped_lock lock{entry->digest.mutex};
+  use(entry->digest);
+  return true;
 }
 
 /// Finished runs give way, the healthy and the old first.
@@ -32,7 +32,7 @@ void Digests::User::make_room() {
   }
   std::ranges::sort(finished, std::greater{},
                     [](const auto& each) { return std::pair{each->had_trouble, *each->finished}; });
-  for (; finished.size() > kMostFinishedPerUser || (!finished.empty() && allowance->used_share() > 0.7);
+  for (; finished.size() > kMostFinishedPerUser || (!finished.empty() && allowance->used_share() > 0.8);
        finished.pop_back())
     runs.erase(finished.back()->digest.about().id);
 }
@@ -51,17 +51,25 @@ std::shared_ptr<Digest> Digests::begin(const Ring& ring, std::shared_ptr<const J
   return {entry, &entry->digest};
 }
 
+/// Copying a large job's series takes a while, and the drain waits for the digest's lock.
+void Digests::Entry::update(bool is_last) {
+  std::unique_lock lock{digest.mutex};
+  const std::shared_ptr<const JobSeries> source = is_last ? std::exchange(series, nullptr) : series;
+  lock.unlock();
+  if (!source) return;
+  JobSnapshot job = source->snapshot(Runs::kLatest);
+  job.live = !is_last;
+  lock.lock();
+  if (is_last || series) digest.update(job);
+}
+
 void Digests::finish(const Ring& ring) {
-  const std::scoped_lock lock{mutex_};
-  Entry* found = find(ring);
-  if (found == nullptr || found->finished) return;
-  Entry& entry = *found;
-  const std::scoped_lock digest_lock{entry.digest.mutex};
-  entry.finished = Clock::now();
-  JobSnapshot last = std::exchange(entry.series, nullptr)->snapshot(Runs::kLatest);
-  last.live = false;
-  entry.digest.update(last);
-  entry.had_trouble = entry.digest.has_trouble();
+  const std::shared_ptr<Entry> entry = find(ring.peer.uid, id_of(ring));
+  if (!entry) return;
+  entry->update(true);
+  const std::scoped_lock locks{mutex_, entry->digest.mutex};
+  entry->finished = Clock::now();
+  entry->had_trouble = entry->digest.has_trouble();
 }
 
 bool Digests::expire(Clock::duration age) {
@@ -78,20 +86,19 @@ bool Digests::expire(Clock::duration age) {
   return !expired.empty();
 }
 
-void Digests::visit(const std::function<bool(u32, const std::string&)>& wanted,
-                    const std::function<void(const Digest&, u32)>& use) const {
+void Digests::visit(const std::function<bool(u32)>& wanted, const std::function<void(const Digest&, u32)>& use) const {
   std::vector<std::pair<u32, std::shared_ptr<Entry>>> chosen;
   {
     const std::scoped_lock lock{mutex_};
     for (const auto& [uid, user] : users_) {
       for (const auto& [id, entry] : user.runs) {
-        if (wanted(uid, id)) chosen.emplace_back(uid, entry);
+        if (wanted(uid)) chosen.emplace_back(uid, entry);
       }
     }
   }
   for (const auto& [uid, entry] : chosen) {
+    entry->update(false);
     const std::scoped_lock lock{entry->digest.mutex};
-    if (entry->series) entry->digest.update(entry->series->snapshot(Runs::kLatest));
     use(entry->digest, uid);
   }
 }

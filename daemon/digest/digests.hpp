@@ -19,15 +19,21 @@ class Digests {
   /// Returns whether it has forgotten any.
   bool expire(Clock::duration age);
 
-  /// Calls `use` with each digest that is `wanted`, locked and up to date, and with its owner.
-  void visit(const std::function<bool(u32 uid, const std::string& id)>& wanted,
-             const std::function<void(const Digest&, u32 uid)>& use) const;
+  /// Calls `use` with the digests of the users who are `wanted`, each up to date, and with its owner. It is locked
+  /// meanwhile, which holds its job's records back, so copy what is to be sorted or formatted at length.
+  void visit(const std::function<bool(u32 uid)>& wanted, const std::function<void(const Digest&, u32 uid)>& use) const;
 
-  [[nodiscard]] double steps_per_second(const Ring& ring) const;
+  /// The same for one, as the last visit left it. Returns false if there is none whose user `is_allowed`.
+  bool look_at(const std::string& id, const std::function<bool(u32 uid)>& is_allowed,
+               const std::function<void(const Digest&)>& use) const;
+
+  static std::string id_of(const Ring& ring);
 
  private:
   struct Entry {
     Entry(Digest::About about, std::shared_ptr<Allowance> allowance) : digest{std::move(about), std::move(allowance)} {}
+
+    void update(bool is_last);
 
     Digest digest;
     std::shared_ptr<const JobSeries> series;  ///< Under the digest's lock. Null once it has finished.
@@ -41,8 +47,7 @@ class Digests {
     void make_room();
   };
 
-  /// With the lock held. Null if there is none.
-  [[nodiscard]] Entry* find(const Ring& ring) const;
+  [[nodiscard]] std::shared_ptr<Entry> find(u32 uid, const std::string& id) const;
 
   mutable std::mutex mutex_;
   std::map<u32, User> users_;

@@ -77,7 +77,10 @@ void Troubles::note_end(const Line& line, Moment when) {
     if (!waits.empty() && waits != "none") text += "; open waits: " + printable(waits);
     state_ = "died";
   }
-  if (event == "producer_failed") text = "it ended with exit status " + printable(line.field("status").text);
+  if (event == "producer_failed") {
+    const std::string status = printable(line.field("status").text);
+    text = status == "130" ? "it was interrupted (exit status 130)" : "it ended with exit status " + status;
+  }
   if (event == "producer_failed" && state_ != "gpu_fault") state_ = "failed";
   if (event == "gpu_fault" && state_ != "died") state_ = "gpu_fault";
   ends_.try_emplace(std::string{event}, Note{when, text});

@@ -17,11 +17,11 @@ constexpr std::size_t kLongestName = 48;
 
 std::string describe(const Digest::Field& field) {
   const History& history = field.history;
-  const std::string last = number_text(history.last().y);
+  std::string last = number_text(history.last().y);
   if (field.role == FieldRole::kMean) return fmt::format("{}, of {} values", last, field.weight);
   if (field.role == FieldRole::kTotal || history.count() == 1) return last;
   const auto [least, greatest] = history.extremes();
-  if (least == greatest && !field.has_been_bad) return last + " throughout";
+  if (least == greatest && !field.first_bad) return last + " throughout";
   const std::string ends = fmt::format("last {}, first {}", last, number_text(history.first().y));
   return least > greatest ? ends
                           : fmt::format("{}, least {}, greatest {}", ends, number_text(least), number_text(greatest));

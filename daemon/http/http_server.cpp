@@ -225,7 +225,8 @@ class HttpServer::State {
             finish({403, "text/plain", "on loopback, the Host must be localhost, an address or this machine's name\n"},
                    parser.get());
       } else {
-        const Audience audience = co_await audience_of(caller);
+        Audience audience = co_await audience_of(caller);
+        audience.gets_text = names_this_machine(parser.get()[http::field::host], security()->listen_host);
         reply = co_await asio::co_spawn(renderer_, answer(parser.get(), audience), use_awaitable);
       }
       reply.keep_alive(!error && parser.keep_alive());

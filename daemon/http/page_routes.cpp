@@ -1,8 +1,10 @@
 #include "http/page_routes.hpp"
 
+#include <boost/algorithm/string/split.hpp>
 #include <boost/json/serialize.hpp>
 #include <boost/json/value.hpp>
 
+#include "os/quantity.hpp"
 #include "page/page_data.hpp"
 #include "page/page_files.hpp"
 
@@ -13,16 +15,32 @@ namespace json = boost::json;
 
 constexpr const char* kJson = "application/json";
 
-/// The query starts with the run's id, and ends or has a comma there.
-Route about_one_run(const Digests& digests,
-                    std::function<std::string(const Digest&, std::string_view query)> describe) {
-  return {[&digests, describe = std::move(describe)](const Audience& audience, std::string_view query) {
-    Response response{.status = 404, .body = "no such run\n"};
-    digests.visit(
-        [&](u32 uid, const std::string& id) { return audience.sees(uid) && id == query.substr(0, query.find(',')); },
-        [&](const Digest& digest, u32) { response = {200, kJson, describe(digest, query)}; });
-    return response;
-  }};
+constexpr std::size_t kMostPlots = 64;
+
+Response no_such_run() { return {.status = 404, .body = "no such run\n"}; }
+
+/// The query is the run's id.
+Response detail_response(const Digests& digests, const Audience& audience, std::string_view query) {
+  json::object detail;
+  const bool is_there = digests.look_at(std::string{query}, std::bind_front(&Audience::sees, audience),
+                                        [&detail](const Digest& digest) { detail = detail_of(digest); });
+  return is_there ? Response{200, kJson, json::serialize(detail)} : no_such_run();
+}
+
+/// The query is the run's id and those of some fields, with commas between.
+Response plots_response(const Digests& digests, const Audience& audience, std::string_view query,
+                        std::string_view daemon) {
+  std::vector<std::string> ids;
+  boost::split(ids, query, [](char c) { return c == ','; });
+  if (ids.size() > 1 + kMostPlots) return {.status = 400, .body = "too many plots at once\n"};
+  std::deque<Digest::Field> fields;
+  const bool is_there =
+      digests.look_at(ids.front(), std::bind_front(&Audience::sees, audience), [&](const Digest& digest) {
+        for (const std::string& id : std::span{ids}.subspan(1)) {
+          if (const Digest::Field* field = digest.find(whole_number_in<u64>(id).value_or(0))) fields.push_back(*field);
+        }
+      });
+  return is_there ? Response{200, kJson, plots_of(fields, daemon)} : no_such_run();
 }
 
 }  // namespace
@@ -40,17 +58,15 @@ std::map<std::string, Route> page_routes(const Pipeline& pipeline) {
   routes["/page/runs"] = {[&pipeline, started](const Audience& audience, std::string_view) {
     json::array rows;
     pipeline.digests.visit(
-        [&](u32 uid, const std::string&) { return audience.sees(uid); },
+        [&](u32 uid) { return audience.sees(uid); },
         [&](const Digest& digest, u32 uid) { rows.push_back(row_of(digest, audience.may_tail(uid))); });
     const std::size_t hidden = pipeline.series.count_jobs([&](u32 uid) { return !audience.sees(uid); });
     return Response{200, kJson, json::serialize(json::object{{"daemon", started}, {"hidden", hidden}, {"runs", rows}})};
   }};
-  routes["/page/detail"] =
-      about_one_run(pipeline.digests, [](const Digest& digest, std::string_view) { return detail_of(digest); });
-  routes["/page/plots"] = about_one_run(pipeline.digests, [started](const Digest& digest, std::string_view query) {
-    return plots_of(digest, started,
-                    [query](const std::string& id) { return query.find(',' + id) != std::string_view::npos; });
-  });
+  routes["/page/detail"] = {std::bind_front(detail_response, std::cref(pipeline.digests))};
+  routes["/page/plots"] = {[&pipeline, started](const Audience& audience, std::string_view query) {
+    return plots_response(pipeline.digests, audience, query, started);
+  }};
   return routes;
 }
 

@@ -56,7 +56,7 @@ LogName parse_log_name(const std::string& name) {
   path.replace_extension();
   const u64 inner = take_number();
   // The copies of a log with no extension end in their numbers.
-  LogName parts{path.string() + extension, extension.empty() ? outer : outer << 32 | inner};
+  LogName parts{path.string() + extension, extension.empty() ? outer : outer * LogName::kByLogrotate + inner};
   if (const std::string part = path.extension();
       !part.empty() && (part.substr(1) == kWarningsPart || part.substr(1) == kIncidentsPart))
     parts.companion_of = path.replace_extension().string() + extension;

@@ -35,8 +35,10 @@ std::vector<RotatedCopy> copies_of(const std::string& log);
 
 /// What a file's name says of it.
 struct LogName {
+  static constexpr u64 kByLogrotate = 1ULL << 32;  ///< The age of NAME.jsonl.1, which counts as older than any of ours.
+
   std::string log;           ///< Without a number, or a suffix of compression.
-  u64 age = 0;               ///< Higher for an older copy. Those of logrotate, NAME.jsonl.1, count as older than ours.
+  u64 age = 0;               ///< Higher for an older copy.
   std::string companion_of;  ///< The log whose warnings or incidents this one holds, if any.
 };
 LogName parse_log_name(const std::string& name);

@@ -2,7 +2,6 @@
 
 #include <fmt/compile.h>
 
-#include <boost/json/serialize.hpp>
 #include <boost/json/value.hpp>
 
 namespace gpulog {
@@ -10,7 +9,7 @@ namespace {
 
 namespace json = boost::json;
 
-std::string id_of(const Digest::Field& field) { return fmt::format("{:x}", field.id); }
+std::string id_of(const Digest::Field& field) { return std::to_string(field.id); }
 
 /// JavaScript's Number reads these.
 const char* name_of_non_finite(double value) {
@@ -58,6 +57,7 @@ json::object row_of(const Digest& digest, bool with_text) {
           {"started", about.start_ns / 1'000'000},
           {"state", troubles.state()},
           {"step", step_of(digest.step())},
+          {"firstStep", digest.first_recorded_step().value_or(0)},
           {"rate", !(mean > 0) ? json::value() : number_of(is_live ? digest.steps_per_second() : 1 / *mean)},
           {"firstBad", first_bad ? json::value(json::object{{"step", step_of(first_bad->step)}}) : json::value()},
           {"checks", troubles.failed_checks()},
@@ -68,26 +68,24 @@ json::object row_of(const Digest& digest, bool with_text) {
           {"findings", findings}};
 }
 
-std::string detail_of(const Digest& digest) {
+json::object detail_of(const Digest& digest) {
   json::array fields;
   for (const Digest::Field& field : digest.fields()) {
     if (field.history.count() == 0) continue;
     const int rank = field.role == Digest::Field::Role::kPace ? 1 : 2 * static_cast<int>(field.kind);
     fields.push_back(json::array{id_of(field), field.group, field.name, number_of(field.history.last().y), rank,
-                                 field.has_steps, field.has_been_bad});
+                                 field.has_steps, field.first_bad.has_value()});
   }
   json::array kernels;
   for (const auto& [name, launches, seconds] : digest.kernels())
     kernels.push_back(json::array{name, launches, seconds});
-  return json::serialize(
-      json::object{{"fields", fields}, {"kernels", kernels}, {"lacksFields", digest.lacks_fields()}});
+  return {{"fields", std::move(fields)}, {"kernels", std::move(kernels)}, {"lacksFields", digest.lacks_fields()}};
 }
 
-std::string plots_of(const Digest& digest, std::string_view daemon,
-                     const std::function<bool(const std::string&)>& wanted) {
+std::string plots_of(const std::deque<Digest::Field>& fields, std::string_view daemon) {
   std::string out = fmt::format(R"({{"daemon":"{}","plots":{{)", daemon);
-  for (const Digest::Field& field : digest.fields()) {
-    if (field.history.count() == 0 || !wanted(id_of(field))) continue;
+  for (const Digest::Field& field : fields) {
+    if (field.history.count() == 0) continue;
     out += fmt::format(R"({}"{}":[)", out.back() == '{' ? "" : ",", id_of(field));
     for (const auto [x, y] : field.history.points()) {
       for (const double number : {x, y}) {

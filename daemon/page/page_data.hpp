@@ -11,11 +11,9 @@ namespace gpulog {
 boost::json::object row_of(const Digest& digest, bool with_text);
 
 /// Its fields and its kernels.
-std::string detail_of(const Digest& digest);
+boost::json::object detail_of(const Digest& digest);
 
-/// The histories of those fields that are `wanted` by their ids, each as x, y, x, y and so on.
-/// `daemon` names this start of the daemon, as in the list of runs.
-std::string plots_of(const Digest& digest, std::string_view daemon,
-                     const std::function<bool(const std::string& id)>& wanted);
+/// Their histories, each as x, y, x, y and so on. `daemon` names this start of the daemon, as in the list of runs.
+std::string plots_of(const std::deque<Digest::Field>& fields, std::string_view daemon);
 
 }  // namespace gpulog

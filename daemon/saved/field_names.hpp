@@ -1,6 +1,7 @@
 // What a field's names say of it, which is all that a line does.
 #pragma once
 
+#include <algorithm>
 #include <functional>
 #include <string_view>
 
@@ -15,15 +16,17 @@ inline u64 id_with(u64 id, std::string_view name) {
 
 enum class RecordKind : u8 {
   kLogged,
-  kTensor,        ///< The figures of a tensor that the program has named. Its first two count NaN and Inf.
-  kTripwire,      ///< Its first two count a model's tensors with NaN and Inf.
+  kTensor,        ///< The figures of a tensor that the program has named. Its `nan` and `inf` count NaN and Inf.
+  kTripwire,      ///< They count a model's tensors with NaN and Inf.
   kModelFigures,  ///< Samples, and thousands of them.
 };
 
 /// `fields` have a `name`.
 RecordKind record_kind(std::string_view kernel, const auto& fields) {
-  if (fields.size() < 4 || fields[0].name != "nan" || fields[1].name != "inf" || kernel == "python")
-    return RecordKind::kLogged;
+  const auto has = [&fields](std::string_view name) {
+    return std::ranges::any_of(fields, [name](const auto& field) { return field.name == name; });
+  };
+  if (fields.size() < 4 || kernel == "python" || !has("nan") || !has("inf")) return RecordKind::kLogged;
   if (kernel == "activation" || kernel == "eval" || kernel == "gradient" || kernel == "weight")
     return RecordKind::kModelFigures;
   return kernel == "tripwire" ? RecordKind::kTripwire : RecordKind::kTensor;

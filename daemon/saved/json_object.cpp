@@ -134,7 +134,9 @@ class Handler {
     if (depth_ > 2) return add_nested("", last, "");
     const std::string_view text = whole(last);
     if (depth_ == 2) take_inner(text, type, number);
-    if (depth_ == 1 && type != Type::kNull) take_member(text);
+    // Some shippers hold every number as a double.
+    if (depth_ == 1 && type != Type::kNull)
+      take_member(type == Type::kReal && text.ends_with(".0") ? text.substr(0, text.size() - 2) : text);
     return true;
   }
 
@@ -197,7 +199,7 @@ ObjectReader::ObjectReader() : parser_{std::make_unique<Parser>()} {}
 ObjectReader::~ObjectReader() = default;
 
 ObjectReader::Result ObjectReader::read(std::string_view json, const Target& target) {
-  parser_->reset();
+  (*parser_).reset();
   parser_->handler().begin(json, target);
   Error error;
   if (parser_->write_some(false, json.data(), json.size(), error) != json.size() || error) return Result::kInvalid;

@@ -33,6 +33,7 @@ bool LineFilter::passes(const Identity& who) const {
 
 bool LineFilter::passes(const Line& line, Buffer& scratch) const {
   if (!fits(kernel, line.source.kernel.empty() ? line.source.function : line.source.kernel)) return false;
+  if (!fits(record, line.source.record.empty() ? line.source.event : line.source.record)) return false;
   if (block && (line.place.dimensions == 0 || line.place.block != *block)) return false;
   if (text.empty()) return true;
   scratch.truncate(0);
@@ -41,9 +42,11 @@ bool LineFilter::passes(const Line& line, Buffer& scratch) const {
 }
 
 std::vector<std::string> LineFilter::needles() const {
+  const auto of_pattern = [](std::string_view pattern) {
+    return longest_plain_part(pattern.substr(0, pattern.find('[')), "*?");
+  };
   // A step record's text has `=` and spaces where its JSON has none.
-  std::vector<std::string> all{longest_plain_part(text, "= "),
-                               longest_plain_part(std::string_view{kernel}.substr(0, kernel.find('[')), "*?"),
+  std::vector<std::string> all{longest_plain_part(text, "= "), of_pattern(kernel), of_pattern(record),
                                block ? fmt::format(R"(block":[{})", block->front()) : ""};
   std::erase(all, "");
   return all;

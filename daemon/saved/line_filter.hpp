@@ -17,6 +17,7 @@ struct LineFilter {
   std::optional<i64> until_ns;
   std::optional<std::pair<u64, u64>> steps;  ///< The first and the last.
   std::string kernel;                        ///< A shell pattern for the kernel, or the function.
+  std::string record;                        ///< Likewise for a step record's name, or an event's.
   std::optional<std::array<u32, 3>> block;
   std::string text;  ///< Part of the message, or of a step record's fields.
 

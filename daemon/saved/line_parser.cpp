@@ -2,6 +2,7 @@
 
 #include <charconv>
 
+#include "os/quantity.hpp"
 #include "saved/times.hpp"
 #include "sinks/lines/json_format.hpp"
 
@@ -31,14 +32,18 @@ bool take_prefix(std::string_view& text, std::string_view prefix) {
 }  // namespace
 
 std::optional<i64> LineParser::time_in(std::string_view text) {
-  if (std::memcmp(text.data(), second_.data(), second_.size()) != 0) {
-    text.copy(second_.data(), second_.size());
-    second_ns_ = parse_time({second_.data(), second_.size()});
+  if (std::memcmp(text.data(), hour_.data(), hour_.size()) != 0) {
+    text.copy(hour_.data(), hour_.size());
+    hour_ns_ = parse_time(std::string{hour_.data(), hour_.size()} + "00");
   }
-  text.remove_prefix(second_.size());
-  u32 fraction_ns = 0;
-  if (!second_ns_ || !take_prefix(text, ".") || !take_number(text, fraction_ns) || !text.empty()) return std::nullopt;
-  return *second_ns_ + fraction_ns;
+  text.remove_prefix(hour_.size());
+  const auto minutes = whole_number_in<u32>(text.substr(0, 2));
+  const auto seconds = whole_number_in<u32>(text.substr(3, 2));
+  const auto fraction_ns = whole_number_in<u32>(text.substr(6));
+  if (!hour_ns_ || !minutes || !seconds || !fraction_ns || text[2] != ':' || text[5] != '.' || *minutes > 59 ||
+      *seconds > 59)
+    return std::nullopt;
+  return *hour_ns_ + (i64{*minutes} * 60 + *seconds) * 1'000'000'000 + *fraction_ns;
 }
 
 const LineParser::Known* LineParser::identify(std::string_view json) {

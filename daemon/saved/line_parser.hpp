@@ -49,8 +49,8 @@ class LineParser {
   ObjectReader objects_;
   KnownByBytes known_;
   const KnownByBytes::value_type* last_known_ = nullptr;
-  std::array<char, sizeof "2027-01-02T03:04:05" - 1> second_{};
-  std::optional<i64> second_ns_;
+  std::array<char, sizeof "2027-01-02T03:" - 1> hour_{};
+  std::optional<i64> hour_ns_;
 
   Result result_;
   std::vector<LineField> fields_;

@@ -28,11 +28,17 @@ SavedFile::SavedFile(std::string path, Fd fd) : path_{std::move(path)} {
   if (fd) begin(std::move(fd));
 }
 
+SavedFile SavedFile::awaited(std::string path, std::string after) {
+  SavedFile file{std::move(path), {}};
+  file.first_line_ = std::move(after);
+  return file;
+}
+
 void SavedFile::begin(Fd fd) {
   first_line_ = path_ != "-" && regular_file(fd.get()) ? first_line_of(fd) : "";
   lines_.emplace(std::move(fd));
   is_at_start_ = true;
-  has_been_replaced_ = false;
+  has_been_replaced_ = is_damaged_ = false;
 }
 
 std::optional<std::pair<u64, u64>> SavedFile::id() const {
@@ -48,6 +54,7 @@ bool SavedFile::go_back(u64 bytes) {
   line_number_.reset();
   bad_lines_ = 0;
   complaints_.clear();
+  is_damaged_ = false;
   return is_at_start_;
 }
 
@@ -56,16 +63,18 @@ bool SavedFile::go_back(u64 bytes) {
 Fd SavedFile::successor() const {
   Fd newer = open_to_read(path_);
   const std::vector<RotatedCopy> copies = copies_of(path_);
-  const auto ours = regular_file(lines_->fd());
-  if (first_line_.empty() || copies.empty() || !ours) return newer;
+  if (copies.empty() || (lines_ && first_line_.empty())) return newer;
   for (const RotatedCopy& copy : copies) {
     Fd file = open_to_read(copy.path);
     if (!file) return {};  // It is being renamed or compressed, so look again.
-    if (first_line_of(file) == first_line_) return copies_of(path_) == copies ? std::move(newer) : Fd{};
+    if (!first_line_.empty() && first_line_of(file) == first_line_)
+      return copies_of(path_) == copies ? std::move(newer) : Fd{};
     newer = std::move(file);
   }
   if (copies_of(path_) != copies) return {};
-  if (ours->st_nlink != 0) return open_to_read(path_);  // Another program has moved it away.
+  if (!lines_) return newer;
+  if (regular_file(lines_->fd()).value().st_nlink != 0)
+    return open_to_read(path_);  // Another program has moved it away.
   fmt::print(stderr, "gpulog: {} was rotated faster than it was read, so lines may have been skipped\n",
              escaped(path_, Escaping::kTerminal));
   return newer;
@@ -84,17 +93,27 @@ bool SavedFile::move_on() {
     if (!is_same && !std::exchange(has_been_replaced_, true)) return true;
     next = is_same ? open_to_read(path_) : successor();
   } else {
-    const std::vector<RotatedCopy> copies = copies_of(path_);
-    next = open_to_read(copies.empty() ? path_ : copies.back().path);
-    if (!next && errno != ENOENT) checked(-1, "open it");
+    if (access(path_.c_str(), R_OK) != 0 && errno != ENOENT) checked(-1, "open it");
+    next = successor();
   }
   if (!next) return false;
   begin(std::move(next));
   return true;
 }
 
+/// What comes before damage is still worth having, and so are the other files.
+bool SavedFile::take_lines(Reach reach, Block& block) try {
+  return lines_ && !is_damaged_ && lines_->take_lines(block.text, reach == Reach::kEnd);
+} catch (const std::system_error&) {
+  throw;
+} catch (const std::runtime_error& error) {
+  is_damaged_ = true;
+  damage_ = fmt::format("gpulog: {}: {}; skipping the rest of it\n", escaped(path_, Escaping::kTerminal), error.what());
+  return false;
+}
+
 bool SavedFile::next_block(Reach reach, Block& block) try {
-  while (!lines_ || !lines_->take_lines(block.text, reach == Reach::kEnd)) {
+  while (!take_lines(reach, block)) {
     if (reach == Reach::kRotations && move_on()) continue;
     if (lines_ && reach == Reach::kEnd) lines_->rest();
     return false;
@@ -153,8 +172,8 @@ bool SavedFile::read(Reach reach, const LineFilter& filter, const Visitor& visit
 }
 
 bool SavedFile::complain() {
-  fmt::print(stderr, "{}", std::exchange(complaints_, {}));
-  return bad_lines_ != 0;
+  fmt::print(stderr, "{}{}", std::exchange(complaints_, {}), std::exchange(damage_, {}));
+  return bad_lines_ != 0 || is_damaged_;
 }
 
 }  // namespace gpulog

@@ -10,8 +10,10 @@ namespace gpulog {
 
 class SavedFile {
  public:
-  /// Without an `fd`, it is read once a file of that name has appeared.
   SavedFile(std::string path, Fd fd);
+
+  /// It is read once it has appeared. It follows the rotated copy that starts with the line `after`, if there is one.
+  static SavedFile awaited(std::string path, std::string after);
 
   enum class Reach : u8 {
     kEnd,        ///< With a last line that has no line break.
@@ -32,7 +34,8 @@ class SavedFile {
   /// A pipe stays where it is.
   bool go_back(u64 bytes);
 
-  /// Prints which lines were not gpulog's, each once. Returns whether there ever were any.
+  /// Prints which lines were not gpulog's, and any damage to compressed data, each once. Returns whether there ever
+  /// were any.
   bool complain();
 
   [[nodiscard]] bool is_open() const { return lines_.has_value(); }
@@ -52,6 +55,7 @@ class SavedFile {
 
   void begin(Fd fd);
   bool next_block(Reach reach, Block& block);
+  bool take_lines(Reach reach, Block& block);
   bool move_on();
   [[nodiscard]] Fd successor() const;
   void count(const Block& block, const LineParser::Result& parsed);
@@ -64,6 +68,8 @@ class SavedFile {
   std::optional<u64> line_number_ = 0;  ///< Unknown after a jump.
   u64 bad_lines_ = 0;
   std::string complaints_;
+  bool is_damaged_ = false;  ///< From here on.
+  std::string damage_;       ///< Yet to be told.
 };
 
 /// An empty Fd, with errno set, if it fails. "-" is standard input.

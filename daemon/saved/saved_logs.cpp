@@ -10,6 +10,7 @@
 #include <thread>
 
 #include "logs/log_names.hpp"
+#include "logs/zstd.hpp"
 #include "os/file_limit.hpp"
 #include "sinks/output/device.hpp"
 
@@ -25,27 +26,44 @@ struct NamedSet {
   std::vector<std::string> companions;
 };
 
+fs::path key_of(const std::string& log) { return fs::absolute(log).lexically_normal(); }
+
+/// A number in a name may also be a rank or a pid. It is an age only if there is a sign of the log.
+LogName placed_name(const std::string& name, const std::set<fs::path>& named) {
+  LogName parts = parse_log_name(name);
+  const auto exists = [&named](const std::string& path) {
+    std::error_code ignored;
+    return named.contains(key_of(path)) || fs::exists(path, ignored);
+  };
+  const bool is_copy = parts.age == 0 || parts.age >= LogName::kByLogrotate || exists(parts.log) ||
+                       exists(parts.log + std::string{kZstdSuffix}) ||
+                       (exists(name_of_copy(parts.log, 1, false)) && exists(name_of_copy(parts.log, 2, true)));
+  if (is_copy) return parts;
+  return {name.substr(0, name.size() - (name.ends_with(kZstdSuffix) ? kZstdSuffix.size() : 0)), 0, parts.companion_of};
+}
+
 std::vector<NamedSet> sets_among(const std::vector<std::string>& names) {
   std::vector<NamedSet> sets;
   std::map<fs::path, std::size_t> places;
   const auto set_of = [&](const std::string& log) -> NamedSet& {
-    const auto [place, is_new] = places.try_emplace(fs::absolute(log).lexically_normal(), sets.size());
+    const auto [place, is_new] = places.try_emplace(key_of(log), sets.size());
     return is_new ? sets.emplace_back(log) : sets[place->second];
   };
-  const auto is_named = [&names](const std::string& name) { return std::ranges::count(names, name) != 0; };
-  std::set<std::string> named_logs;
+  std::set<fs::path> named;
+  for (const std::string& name : names) named.insert(key_of(name));
+  std::set<fs::path> named_logs;
   for (const std::string& name : names) {
-    if (const LogName parts = parse_log_name(name); parts.age == 0) named_logs.insert(parts.log);
+    if (const LogName parts = placed_name(name, named); parts.age == 0) named_logs.insert(key_of(parts.log));
   }
   for (const std::string& name : names) {
-    const LogName parts = parse_log_name(name);
-    if (named_logs.contains(parts.companion_of)) {
+    const LogName parts = placed_name(name, named);
+    if (!parts.companion_of.empty() && named_logs.contains(key_of(parts.companion_of))) {
       set_of(parts.companion_of).companions.push_back(name);
       continue;
     }
     // A copy is there twice while it is being compressed. A log and an archive of an earlier one are two files.
-    std::string& known =
-        set_of(parts.age == 0 && name != parts.log && is_named(parts.log) ? name : parts.log).by_age[parts.age];
+    const bool is_archive = parts.age == 0 && name != parts.log && named.contains(key_of(parts.log));
+    std::string& known = set_of(is_archive ? name : parts.log).by_age[parts.age];
     if (known.empty() || name.size() < known.size()) known = name;
   }
   return sets;
@@ -63,13 +81,14 @@ std::vector<SavedFile> open_set(const NamedSet& set, bool may_be_missing) {
     std::vector<SavedFile> files;
     std::optional<std::system_error> failure;
     for (const auto& [age, path] : by_age | std::views::reverse) {
-      // Numbered names with no log beside them may be those of ranks.
-      const bool is_written = age == 0 || !fs::exists(set.log);
       Fd fd = open_to_read(path);
-      if (!fd && (errno != ENOENT || !is_written || !may_be_missing))
+      if (!fd && (errno != ENOENT || age != 0 || !may_be_missing))
         failure.emplace(errno, std::generic_category(), fmt::format("cannot open \"{}\"", path));
-      files.emplace_back(path, std::move(fd)).is_written = is_written;
-      files.back().log = is_written ? path : log.empty() ? set.log : log;
+      SavedFile file = fd ? SavedFile{path, std::move(fd)}
+                          : SavedFile::awaited(path, files.empty() ? "" : files.back().first_line());
+      file.is_written = age == 0;
+      file.log = log.empty() ? set.log : log;
+      files.push_back(std::move(file));
     }
     // Between a rotation and the next line, there are copies and no log.
     if ((look() != copies || (failure && !copies.empty())) && attempt < kMostAttempts) continue;
@@ -125,6 +144,14 @@ std::vector<SavedFile> open_logs(const std::vector<std::string>& names, bool may
     }
   }
   return all;
+}
+
+std::vector<std::string> with_incidents(std::vector<std::string> names) {
+  for (std::size_t i = 0, count = names.size(); i < count; ++i) {
+    const std::string incidents = name_beside(names[i], kIncidentsPart);
+    if (!copies_of(names[i]).empty() && access(incidents.c_str(), R_OK) == 0) names.push_back(incidents);
+  }
+  return names;
 }
 
 bool read_logs(const std::vector<std::string>& names, const LineFilter& filter,

@@ -64,7 +64,8 @@ u32 Table::column_of(const Line& line, u64 record_id, std::string_view name) {
   };
   const auto pattern = std::ranges::find_if(patterns_, fits);
   if (pattern != patterns_.end()) column.rank = pattern - patterns_.begin();
-  if (patterns_.empty() && record_kind(source.kernel, line.fields) < RecordKind::kTripwire) column.rank = 0;
+  column.is_figure = record_kind(source.kernel, line.fields) >= RecordKind::kTripwire;
+  if (patterns_.empty() && !column.is_figure) column.rank = 0;
   return found->second;
 }
 
@@ -119,6 +120,16 @@ std::optional<std::string> Table::unused_pattern() const {
       return pattern;
   }
   return std::nullopt;
+}
+
+std::string Table::some_fields() const {
+  constexpr std::size_t kMost = 12;
+  std::vector<std::string_view> names;
+  for (const Column& column : columns_) {
+    if (!column.is_figure && names.size() <= kMost)
+      names.emplace_back(names.size() < kMost ? column.names[1] : std::string_view{"..."});
+  }
+  return fmt::format("{}", fmt::join(names, ", "));
 }
 
 std::size_t Table::figures_left_out() const {

@@ -21,6 +21,8 @@ class Table {
 
   /// The first pattern that no field has fitted.
   [[nodiscard]] std::optional<std::string> unused_pattern() const;
+  /// The first few that it has met, for a message.
+  [[nodiscard]] std::string some_fields() const;
   /// How many of a watched model's figures were left out.
   [[nodiscard]] std::size_t figures_left_out() const;
 
@@ -36,6 +38,7 @@ class Table {
     std::array<std::string, 3> names;  ///< From the shortest to the fullest.
     std::optional<std::size_t> rank;   ///< Its pattern's, or zero. Nothing if it is not wanted.
     bool is_of_message = false;
+    bool is_figure = false;
     bool has_reals = false;
     u32 place = 0;
   };

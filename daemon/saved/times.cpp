@@ -17,7 +17,8 @@ std::optional<i64> time_on(std::tm parts, const char* rest, bool is_local) {
   if (*rest == ':' && (rest = strptime(rest, ":%S", &parts)) == nullptr) return std::nullopt;
   i64 fraction_ns = 0;
   if (*rest == '.' || *rest == ',') {
-    for (i64 unit = kSecond; *++rest >= '0' && *rest <= '9';) fraction_ns += (unit /= 10) * (*rest - '0');
+    ++rest;
+    for (i64 unit = kSecond; *rest >= '0' && *rest <= '9'; ++rest) fraction_ns += (unit /= 10) * (*rest - '0');
   }
   std::tm zone{};
   const bool has_zone = *rest != 0;
@@ -28,7 +29,8 @@ std::optional<i64> time_on(std::tm parts, const char* rest, bool is_local) {
   const int day = parts.tm_mday;
   const i64 seconds = has_zone || !is_local ? timegm(&parts) - zone.tm_gmtoff : std::mktime(&parts);
   // Both calls would take 30 February for a day in March.
-  if (parts.tm_mday != day || std::abs(seconds) >= std::numeric_limits<i64>::max() / kSecond) return std::nullopt;
+  if (parts.tm_mday != day || std::abs(seconds) >= std::numeric_limits<i64>::max() / kSecond - 3600)
+    return std::nullopt;
   return seconds * kSecond + fraction_ns;
 }
 

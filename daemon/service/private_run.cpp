@@ -59,8 +59,7 @@ void PrivateRun::sum_up(const Pipeline& pipeline, Shown shown, bool has_hidden_r
     if (receive_on_lifeline(lifeline_.native_handle(), false) == Lifeline::kStop) request_ = Lifeline::kStop;
   }
   Verdict verdict;
-  pipeline.digests.visit([](u32, const std::string&) { return true; },
-                         [&verdict](const Digest& digest, u32) { verdict.add(digest); });
+  pipeline.digests.visit([](u32) { return true; }, [&verdict](const Digest& digest, u32) { verdict.add(digest); });
   const bool are_records_gone = has_hidden_records && !pipeline.has_log();
   const std::string text = verdict.text(are_records_gone ? "step records were thinned; --log-file keeps them all" : "");
   send(lifeline_.native_handle(), text.data(), text.size(), MSG_NOSIGNAL);

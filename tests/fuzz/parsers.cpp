@@ -134,8 +134,8 @@ void fuzz_lines(FuzzedDataProvider& input) {
   verdict.add(digest);
   if (std::ranges::count(verdict.text(""), '\n') > static_cast<long>(Verdict::kMostLines)) std::abort();
   boost::json::parse(boost::json::serialize(row_of(digest, true)));
-  boost::json::parse(detail_of(digest));
-  boost::json::parse(plots_of(digest, "", [](const std::string&) { return true; }));
+  boost::json::parse(boost::json::serialize(detail_of(digest)));
+  boost::json::parse(plots_of(digest.fields(), ""));
 }
 
 }  // namespace

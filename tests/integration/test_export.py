@@ -1,7 +1,9 @@
 """gpulog export, and gpulog.read."""
 
 import csv
+import gzip
 import io
+import json
 
 from support.lines import line_at, step_line, write_lines
 from support.processes import ROOT
@@ -18,7 +20,10 @@ def test_a_row_for_each_step_and_whole_floats_keep_their_point(host):
     assert host.tool("export", "log.jsonl").wait().out == "step,low,half\n1,1.0,0.5\n2,2.0,NaN\n3,3.0,1.5\n"
     chosen = host.tool("export", "--field", "half", "--field", "solve/norm/l*", "--step", "3", "log.jsonl").wait()
     assert chosen.out == "step,half,low\n3,1.5,3.0\n"
-    assert 'no line has the field "lwo"' in host.tool("export", "--field", "lwo", "log.jsonl").wait(1).err
+    assert (
+        'no line has the field "lwo"; there are norm/low, norm/half'
+        in host.tool("export", "--field", "lwo", "log.jsonl").wait(1).err
+    )
 
 
 def test_the_first_releases_lines_give_floats_too(host):
@@ -98,3 +103,18 @@ def test_pandas_gets_numbers(host):
         "{'step': 'int64', '=x': 'float64', 'n': 'int64'} [0.30000000000000004, nan, -inf, 1.0]",
         "2027-01-02 05:00:01+00:00",
     ]
+
+
+def test_what_comes_before_damage_and_the_other_files_are_kept(host):
+    whole = write_lines(host.path / "whole", [step_line(step, {"x": step}) for step in range(1, 2001)])
+    (host.path / "cut.gz").write_bytes(gzip.compress(whole.read_bytes())[:-500])
+    write_lines(host.path / "other", [step_line(1, {"x": -1}, session="b")])
+    result = host.tool("export", "cut.gz", "other").wait(1)
+    assert "cut.gz: the compressed data is cut short" in result.err
+    assert "\n1000,cut.gz,1000\n" in result.out and result.out.endswith("\n1,other,-1\n")
+
+
+def test_a_shipper_may_sort_keys_and_hold_numbers_as_doubles(host):
+    figures = step_line(1, {"nan": 0, "inf": 0, "min": 0.5, "l2": 2.5}, kernel="gradient", seq=2)
+    lines = [step_line(1, {"loss": 0.5}) | {"step": 1.0, "seq": 1.0}, figures]
+    assert export(host, json.loads(json.dumps(lines, sort_keys=True))).out == "step,loss\n1,0.5\n"

@@ -17,7 +17,7 @@ def test_run_shows_text_and_a_verdict_and_passes_the_status(either):
     assert re.findall(r"INFO  steps step (\d) solve/norm low=\d half=[\d.]+\n", run.err) == ["1", "2", "3"]
     ending, job, *values = verdict_of(run)
     assert run.reported("written") == ["3"] and ending == "gpulog: the command exited with status 7"
-    assert re.fullmatch(r"steps: reached step 3, [\d.]+ \w?s a step, no NaN or Inf in a field, and no .*", job)
+    assert re.fullmatch(r"steps: reached step 3, [\d.]+ \w?s a step, no NaN or Inf in a step record, and no .*", job)
     assert values == [
         "solve/norm low   last 3, first 1, least 1, greatest 3",
         "solve/norm half  last 1.5, first 0.5, least 0.5, greatest 1.5",

@@ -10,7 +10,7 @@ import time
 import pytest
 
 from support.lines import step_line, write_lines
-from support.processes import BIN, eventually, read_set, rotated_set
+from support.processes import BIN, eventually, read_lines, read_set, rotated_set
 from support.terminals import on_terminal
 
 
@@ -79,7 +79,8 @@ def test_tail_reads_lines_that_a_shipper_has_rewritten(host, time):
      (["--kernel", "ad*"], [0]), (["--function", "update"], [1]), (["--block", "3/1"], [1]), (["--block", 3], []),
      (["--text", "NaN"], [0]), (["--text", "loss=0.1 n"], [0]), (["--step", "41"], [0]), (["--step", "-40"], []),
      (["--since", "2027-01-02 05:47:47"], [1, 2]), (["--until", "2027-01-02T06:47:47+01:00"], [0, 1]),
-     (["-n", 2], [1, 2]), (["-n", 1, "--app", "a"], [0]), (["-n", 0], []), (["--run", "*"], [])],
+     (["-n", 2], [1, 2]), (["-n", 1, "--app", "a"], [0]), (["-n", 0], []), (["--run", "*"], []),
+     (["--record", "upd*"], [0]), (["--event", "lost"], [2])],
 )  # fmt: skip
 def test_tail_filters_a_saved_file_as_windows_would_save_it(host, arguments, shown):
     (host.path / "saved").write_bytes(("\ufeff" + "\r\n\r\n".join(map(json.dumps, SAVED))).encode())
@@ -162,7 +163,7 @@ def test_a_filter_that_makes_no_sense_is_refused(host, option, value):
     assert f'"{value}" is not a' in host.tool("tail", option, value, "saved").wait(105).err
 
 
-@pytest.mark.parametrize("name", ["log.jsonl", "log.jsonl.zst"])
+@pytest.mark.parametrize("name", ["log.jsonl", "log.jsonl.zst", "log.4711.jsonl"])
 def test_a_rotated_set_is_read_in_order_and_once_however_it_is_named(host, name):
     command = host.producer_command("steps", n=30_000, nan_at=2)
     host.tool("run", "--log-file", name, "--log-budget", "300kB", "--", *command).wait()
@@ -236,3 +237,27 @@ def test_a_reader_that_leaves_ends_the_tail_quietly(host):
     write_lines(host.path / "saved", [step_line(step, {"x": 1}) for step in range(1, 60_000)])
     shell = host.start("sh", "-c", f"{BIN / 'gpulog'} tail saved | head -n 20000 | wc -l").wait()
     assert (shell.out, shell.err) == ("20000\n", "")
+
+
+def test_logs_that_are_numbered_by_rank_keep_their_order(host):
+    names = [write_lines(host.path / f"job.{rank}.jsonl", [step_line(rank, {"x": 1})]) for rank in (1, 2, 3)]
+    assert steps_in(host.tool("tail", "--json", *names).wait()) == [1, 2, 3]
+
+
+@pytest.mark.parametrize("name", ["log.jsonl", "log.jsonl.zst"])
+@pytest.mark.parametrize("is_there", [True, False])
+def test_following_a_set_that_has_copies_repeats_none(host, name, is_there):
+    def log_steps(first):
+        command = host.producer_command("steps", n=4000, first_step=first)
+        host.tool("run", "--log-file", name, "--log-budget", "1MB", "--", *command).wait()
+
+    log_steps(1)
+    assert len(rotated_set(host.path / name)) > 1
+    if not is_there:
+        (host.path / name).unlink()
+    before = [line["step"] for path in rotated_set(host.path / name) if path.exists() for line in read_lines(path)]
+    tail = host.tool("tail", "--json", "-F", name)
+    eventually(lambda: tail.out.count("\n") >= len(before))
+    log_steps(5001)
+    eventually(lambda: tail.out.endswith("\n") and '"step":9000,' in tail.out)
+    assert steps_in(tail) == before + list(range(5001, 9001))

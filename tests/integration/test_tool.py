@@ -38,6 +38,13 @@ def test_doctor_sends_a_record_end_to_end(host):
     assert "ok    end to end: a record from" in host.tool("doctor").wait().out
 
 
+def test_status_names_the_first_nan(host):
+    daemon = host.daemon()
+    job = host.producer("steps", nan_at=4).wait()
+    daemon.settle()
+    assert f"steps (pid {job.pid}): step 4: first NaN in solve/norm half\n" in host.tool("status").wait().out
+
+
 def test_status_gives_the_rate_of_slow_steps(host):
     host.daemon()
     host.producer("steps", n=100, nap_every=1, nap_us=1_250_000)

@@ -122,6 +122,7 @@ def test_a_verdicts_own_words_go_only_to_those_who_may_tail_the_job(shared):
     assert "thread 3 is unlucky" in whole[1] and verdicts(0) == verdicts(admin.pw_uid) == [whole]
     brief = ["step 41: a check failed 2 times", "step 41: a check failed once"]
     assert verdicts(nobody) == [brief] and verdicts(BOB) == []
+    assert get(ALICE, f"plots?{run['id']}" + ",1" * 65) == "too many plots at once\n"
     assert get(BOB, f"detail?{run['id']}") == get(BOB, f"plots?{run['id']}") == "no such run\n"
 
     (shared.path / "token").write_text("s3cret")
@@ -133,6 +134,19 @@ def test_a_verdicts_own_words_go_only_to_those_who_may_tail_the_job(shared):
         [brief],
         [whole],
     )
+
+
+@as_root
+def test_a_foreign_page_that_reaches_an_opened_port_gets_no_text(shared):
+    addresses = 'ip link set lo up && ip addr add 192.0.2.1/32 dev lo && exec "$@"'
+    daemon = shared.daemon(
+        arguments=["--listen", "192.0.2.1:0"], launcher=("unshare", "--net", "sh", "-c", addresses, "-")
+    )
+    shared.producer("checks", threads=4).wait()
+    curl = ("nsenter", "-t", daemon.pid, "--net", "curl", "-sf", "--noproxy", "*", f"{daemon.url}/page/runs")
+    eventually(lambda: "unlucky" in shared.start(*curl).wait().out)
+    rebound = shared.start(*curl, "-H", "Host: other.example").wait().out
+    assert "a check failed" in rebound and "unlucky" not in rebound
 
 
 @as_root

@@ -103,3 +103,13 @@ def test_a_closed_or_blocked_stderr_leaves_the_status_as_it_is(host):
     run.signal(signal.SIGTERM)
     run.wait(128 + signal.SIGTERM, timeout=30)
     run.popen.stderr.close()
+
+
+def test_an_exception_is_named_and_an_interruption_is_told_from_it(host):
+    script = "gpulog.step()\ndef load():\n    raise ValueError('bad {shard} 17')\nload()"
+    assert verdict_of(run_script(host, script, status=1))[2:] == [
+        "step 1: it ended with exit status 1",
+        "step 1: first error at script.py:4: ValueError: bad {shard} 17",
+    ]
+    interrupted = run_script(host, "gpulog.step()\nraise KeyboardInterrupt", status=130)
+    assert verdict_of(interrupted)[2:] == ["step 1: it was interrupted (exit status 130)"]

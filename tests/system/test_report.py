@@ -4,7 +4,7 @@ import json
 
 from support.browser import HOSTILE
 from support.lines import line_at, step_line, write_lines
-from support.processes import ROOT
+from support.processes import ROOT, read_set
 
 
 def open_report(host, page, *files):
@@ -84,3 +84,28 @@ def test_a_report_replaces_only_a_page_and_needs_a_line(host):
         host.tool("report", log, "-o", "run.html").wait()
     assert "no line passes" in host.tool("report", log, "--app", "x", "-o", "run.html").wait(1).err
     assert "No space left" in host.tool("report", log, "-o", "/dev/full").wait(1).err
+
+
+def test_a_report_finds_a_nan_that_was_rotated_away_and_says_what_it_covers(host, page):
+    command = host.producer_command("steps", n=30_000, nan_at=11)
+    host.tool("run", "--log-file", "log.jsonl", "--log-budget", "300kB", "--", *command).wait()
+    open_report(host, page, "log.jsonl").expect("#verdict li", ["step 11: first NaN in solve/norm half"])
+    assert page.texts("#scope") == [f"Its values here begin at step {read_set(host.path / 'log.jsonl')[0]['step']:,}."]
+    open_report(host, page, "log.jsonl", "--step", "29990-")
+    page.expect("#scope", ["This covers only the lines that pass --step 29990-. Its values here begin at step 29,990."])
+
+
+def test_the_rank_that_failed_opens_first_and_selected_text_is_never_anothers(host, page):
+    check = line_at(1, "error", rank=1, session="b", at="a.cu:1", check="c", message="check failed: c")
+    ends = [
+        line_at(2, "error", rank=0, seq=-1, event="producer_died", message="m"),
+        line_at(2, "error", rank=1, session="b", seq=-1, event="producer_failed", message="m", fields={"status": 1}),
+    ]
+    open_report(host, page, write_lines(host.path / "log.jsonl", [check, check, *ends]))
+    page.expect("#verdict li", ["step 2: it ended with exit status 1", "step 1: a.cu:1: check failed: c"])
+    assert page.texts(page.column("Step")) == ["2", "2"]
+    page.script(
+        "document.querySelector('#jobs tbody tr').focus(); getSelection().selectAllChildren(document.querySelector('#verdict'))"
+    )
+    page.press("ARROW_DOWN", "ENTER")
+    page.expect("#verdict li", ["step 2: it died, without closing its session"])

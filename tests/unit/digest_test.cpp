@@ -31,9 +31,8 @@ TEST(Digest, AModelsFiguresLeaveRoomForWhatTheProgramLogsAndAllIsGivenBack) {
   {
     Digest digest{{}, allowance};
     int figures = 0;
-    while (digest.field_of("gradient", std::to_string(figures), RecordKind::kModelFigures, 2, "min") != nullptr)
-      ++figures;
-    Digest::Field* loss = digest.field_of("python", "log", RecordKind::kLogged, 0, "loss");
+    while (digest.field_of("gradient", std::to_string(figures), RecordKind::kModelFigures, "min") != nullptr) ++figures;
+    Digest::Field* loss = digest.field_of("python", "log", RecordKind::kLogged, "loss");
     ASSERT_NE(loss, nullptr);
     for (u64 step = 1; step <= 100'000; ++step) digest.add(*loss, static_cast<double>(step), {step});
     EXPECT_TRUE(digest.lacks_fields());
@@ -41,6 +40,19 @@ TEST(Digest, AModelsFiguresLeaveRoomForWhatTheProgramLogsAndAllIsGivenBack) {
     EXPECT_LT(allowance->used_share(), 1);
   }
   EXPECT_EQ(allowance->used_share(), 0);
+}
+
+TEST(Digest, AWideRunLeavesTheNextRoomForItsFirstFields) {
+  const auto allowance = std::make_shared<Allowance>(4 << 20);
+  std::deque<Digest> runs;
+  for (const int width : {1000, 1}) {
+    Digest& run = runs.emplace_back(Digest::About{}, allowance);
+    for (u64 step = 1; step <= 300; ++step) {
+      for (int i = 0; i < width; ++i)
+        run.add(*run.field_of("k", "r", RecordKind::kLogged, std::to_string(i)), 1, {step});
+    }
+    EXPECT_EQ(run.fields().front().history.points().size(), 300U);
+  }
 }
 
 TEST(Digest, ASlowStepHasItsRateUntilStepsStop) {

@@ -137,6 +137,25 @@ TEST(IncidentRation, ARecurringCheckOrACrashLoopTakesLittleAndHidesNoOtherIncide
   EXPECT_TRUE(rations.of(ring_of("other"), now)->admits(death, now));
 }
 
+TEST(KernelClass, GoesByWholeWords) {
+  using enum KernelClass;
+  for (const auto& [name, expected] :
+       std::map<std::string, KernelClass>{{"ampere_sgemm_128x64_tn", kProduct},
+                                          {"cutlass_80_tensorop_s1688gemm_64x64", kProduct},
+                                          {"cublasLt::splitKreduce_kernel", kProduct},
+                                          {"sm90_xmma_wgrad_implicit", kProduct},
+                                          {"ncclDevKernel_AllGather", kCollective},
+                                          {"one_shot_all_reduce", kCollective},
+                                          {"fmha_cutlassF_bf16", kAttention},
+                                          {"flashinfer::BatchDecodeWithPagedKVCacheKernel", kAttention},
+                                          {"small_reduce_kernel", kOther},
+                                          {"sync_clear", kOther},
+                                          {"fused_grad_clip", kOther},
+                                          {"image_mm", kOther},
+                                          {"flashinfer::norm::RMSNormKernel", kOther}})
+    EXPECT_EQ(class_of_kernel(name), expected) << name;
+}
+
 RC_GTEST_PROP(Coverage, CountsEachMomentOnceInAnyOrder, ()) {
   Coverage coverage;
   std::set<u64> moments;

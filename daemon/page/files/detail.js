@@ -24,7 +24,13 @@ function renderVerdict(run) {
     setText(item, text);
     item.className = isTrouble ? 'bad' : '';
   });
-  byId('withheld').hidden = hasText || !run.hasTrouble;
+  setText(byId('scope'), [
+    link.hasHeard && choice.get('run') && !runs.has(choice.get('run')) &&
+        'The run in this address has gone; this is another.',
+    link.filters && `This covers only the lines that pass ${link.filters}.`,
+    run.row.firstStep > 1 && `Its values here begin at step ${number(run.row.firstStep)}.`,
+    !hasText && run.hasTrouble && 'Places and values are shown only to those who may tail this job.',
+  ].filter(Boolean).join(' '));
 }
 
 function renderKernels({kernels}) {
@@ -58,7 +64,8 @@ function labelOf(run) {
 }
 
 function drawPlots() {
-  const all = plottedRuns.map((run, i) => ({run, label: labelOf(run), colour: COLOURS[i]}));
+  const all =
+      plottedRuns.map((run, i) => ({run, label: plottedRuns.length > 1 ? labelOf(run) : '', colour: COLOURS[i]}));
   for (const plot of plotsInView) {
     if (!plot.figure.isConnected) {
       visibility.unobserve(plot.figure);
@@ -82,7 +89,9 @@ function renderPlots() {
     visibility.observe(figure);
     return figure;
   };
-  setList(byId('plots'), shown, ({id}) => id, makePlot, ({plot}, field) => plot.describe(field));
+  setList(
+      byId('plots'), shown, ({id}) => id, makePlot,
+      ({plot}, field) => plot.describe(field, plottedRuns[0].fields.get(field.id)?.last));
   byId('more').hidden = shown.length === fields.size;
   setText(byId('more'), `Show more of the other ${number(fields.size - shown.length)}`);
   setText(
@@ -97,6 +106,8 @@ const ranksOf = ({row: {labels, file}}, listed) => listed.filter(
 
 function renderDetail({listed, chosen, overlaid}) {
   byId('detail').hidden = !chosen;
+  // Selected text stands still, and must not pass for that of another run.
+  if (chosen !== plottedRuns[0] && isSelected(byId('detail'))) getSelection().empty();
   const all = chosen ? [...new Set([chosen, ...overlaid])] : [];
   plottedRuns = all.slice(0, COLOURS.length);
   if (!chosen) return;

@@ -97,7 +97,8 @@ const refresh = repeat(async () => {
   try {
     const reply = await source.get('runs');
     updateRuns(reply);
-    Object.assign(link, {problem: '', needsToken: false, hidden: reply.hidden ?? 0, hasHeard: true});
+    Object.assign(
+        link, {problem: '', needsToken: false, hidden: reply.hidden ?? 0, filters: reply.filters, hasHeard: true});
   } catch (error) {
     Object.assign(link, {problem: error.message, needsToken: error instanceof Refusal});
   }
@@ -134,6 +135,7 @@ addEventListener('focusin', ({target}) => {
   lostFocus = null;
   sessionStorage.focus = target.id;
 });
+document.addEventListener('selectionchange', () => getSelection().isCollapsed && render());
 addEventListener('hashchange', () => {
   choice.values = new URLSearchParams(location.hash.slice(1));
   render();

@@ -4,7 +4,8 @@ const COLOURS = [
   '#2b7de9', '#e8870e', '#1fa463', '#a85fd6', '#0fa7b5', '#d6569b', '#8f9a1b', '#8c6d4f', '#6b7fd7', '#c9a227',
   '#58b89a', '#7d8794', '#e0715a', '#4aa3df', '#6fa83a', '#b07aa1'
 ];
-const LARGEST = 1e300;  // So that a range is finite too.
+const TRIPWIRE_RANK = 4;  // It has records of bad passes alone, so a line between them would mislead.
+const LARGEST = 1e300;    // So that a range is finite too.
 
 const cssColour = name => getComputedStyle(document.documentElement).getPropertyValue(name);
 const nearest = (points, x) =>
@@ -34,12 +35,13 @@ class Plot {
     this.figure.plot = this;
   }
 
-  describe(field) {
+  /** `last` is the chosen run's, which may not have the field. */
+  describe(field, last) {
     this.field = field;
     setName(this.name, field.name);
     setName(this.group, field.group);
-    setText(this.last, number(field.last));
-    this.last.classList.toggle('bad', !Number.isFinite(field.last));
+    setText(this.last, number(last));
+    this.last.classList.toggle('bad', last !== undefined && !Number.isFinite(last));
     this.log.ariaPressed = this.isLog;
     this.area.ariaLabel = `${field.group} ${field.name}. The arrow keys read its values.`;
   }
@@ -67,7 +69,8 @@ class Plot {
                      }))
                      .sort((a, b) => a[0] - b[0]);
     const logscale = isLog && rows.some(row => row.slice(1).some(y => y > 0));
-    const [from, to] = [Number(ends[0] || rows[0][0]), Number(ends[1] || rows.at(-1)[0])];
+    let [from, to] = [Number(ends[0] || rows[0][0]), Number(ends[1] || rows.at(-1)[0])];
+    if (ends.every(Boolean) && from > to) [from, to] = [to, from];
     if (this.graph && (lines.length !== this.lines.length || logscale !== this.graph.getOption('logscale')))
       this.erase();
     const margin = from < to ? (to - from) / 80 : 1;  // So that the first and last values are not hidden by an edge.
@@ -78,7 +81,7 @@ class Plot {
       gridLineColor: cssColour('--rule'),
       axisLineColor: cssColour('--faint'),
       logscale,
-      drawPoints: rows.length < 40,
+      drawPoints: rows.length < 40 || this.field.rank === TRIPWIRE_RANK,
     };
     this.graph ? this.graph.updateOptions({...options, file: rows}) :
                  this.graph = new Dygraph(this.area, rows, {...options, ...this.fixedOptions()});
@@ -89,7 +92,8 @@ class Plot {
     return {
       labels: ['x', ...this.lines.map((_, i) => `${i}`)],
       connectSeparatedPoints: true,
-      strokeWidth: 1.3,
+      strokeWidth: this.field.rank === TRIPWIRE_RANK ? 0 : 1.3,
+      pointSize: 2,
       yRangePad: 6,
       axisLabelFontSize: 11,
       axes: {
@@ -138,21 +142,24 @@ class Plot {
     if (x === null) return setText(this.readout, this.summary());
     const values = this.lines.map(({label, points}) => {
       const [at, y] = nearest(points, x);
-      return `${this.lines.length > 1 ? `${label}: ` : ''}${number(y, 7)}${at === x ? '' : ` (at ${number(at)})`}`;
+      return `${label && `${label}: `}${number(y, 7)}${at === x ? '' : ` (at ${number(at)})`}`;
     });
     setText(this.readout, `${this.unit} ${number(x)}: ${values.join(', ')}`);
   }
 
   summary() {
-    let [least, greatest, bad] = [Infinity, -Infinity, null];
-    for (const [x, y] of this.lines.flatMap(({points}) => points)) {
-      if (x < this.window[0] || x > this.window[1]) continue;
-      if (Number.isFinite(y)) [least, greatest] = [Math.min(least, y), Math.max(greatest, y)];
-      if (!Number.isFinite(y) && (!bad || x < bad[0])) bad = [x, y];
+    let [least, greatest, bad, isBadEarlier] = [Infinity, -Infinity, null, false];
+    for (const {points, label} of this.lines) {
+      for (const [x, y] of points) {
+        isBadEarlier ||= x < this.window[0] && !Number.isFinite(y);
+        if (x < this.window[0] || x > this.window[1]) continue;
+        if (Number.isFinite(y)) [least, greatest] = [Math.min(least, y), Math.max(greatest, y)];
+        if (!Number.isFinite(y) && (!bad || x < bad.x)) bad = {x, y, whose: label && ` in ${label}`};
+      }
     }
     return [
       least <= greatest && `${number(least)} to ${number(greatest)}`,
-      bad && `first ${number(bad[1])} at ${this.unit} ${number(bad[0])}`,
+      bad && `${isBadEarlier ? '' : 'first '}${number(bad.y)} at ${this.unit} ${number(bad.x)}${bad.whose}`,
       this.isLog && least <= 0 && 'values up to 0 are not drawn',
     ].filter(Boolean)
         .join('; ');

@@ -9,6 +9,7 @@ const FINDING = {
   loss: 5
 };  // As in Finding::Kind.
 const UNKNOWN_FOR_MS = 60000;
+const MOST_PLOTS_AT_ONCE = 64;
 const PLOTS_OF_AN_ENDED_RUN = 24;
 
 class Run {
@@ -32,6 +33,7 @@ class Run {
     return {
       ...row,
       started: old.started,
+      firstStep: old.firstStep || row.firstStep,
       step: row.step ?? old.step,
       firstBad: old.firstBad ?? row.firstBad,
       checks: old.checks + row.checks,
@@ -59,7 +61,11 @@ class Run {
   /** In a word or two. */
   get trouble() {
     const {firstBad, checks, lost} = this.row;
-    return this.isUnwell ? this.state : firstBad ? 'NaN' : checks ? 'failed check' : lost ? 'lost records' : 'error';
+    return this.isUnwell ? this.state :
+        firstBad         ? 'NaN or Inf' :
+        checks           ? 'failed check' :
+        lost             ? 'lost records' :
+                           'error';
   }
 
   /** The labels that have no column. */
@@ -88,7 +94,8 @@ class Run {
 
   async loadPlots(ids) {
     const {version, daemon} = this;
-    const wanted = ids.filter(id => this.fields.has(id) && this.points.get(id)?.version !== version);
+    const wanted =
+        ids.filter(id => this.fields.has(id) && this.points.get(id)?.version !== version).slice(0, MOST_PLOTS_AT_ONCE);
     if (this.goneSince || wanted.length === 0) return;
     const reply = await source.get('plots', this.id, wanted);
     if (reply.daemon !== daemon) return;  // Its points would replace those of the one before.
@@ -128,7 +135,13 @@ const NATURAL = new Intl.Collator('en', {numeric: true});
 
 /** Trouble comes first, and the worst of that before the rest. */
 function sortedRuns() {
-  const urgency = run => run.isUnwell ? 0 : run.hasTrouble ? 1 : run.isLive ? 2 : 3;
+  // A launcher kills the other ranks when one fails.
+  const worst = ['stalled', 'gpu_fault', 'failed', 'died'];
+  const urgency = run => run.isUnwell ? worst.indexOf(run.state) :
+                                        worst.length +
+          (run.hasTrouble ? 0 :
+               run.isLive ? 1 :
+                            2);
   return [...runs.values()]
       .map(run => ({run, urgency: urgency(run), name: run.name}))
       .sort((a, b) => a.urgency - b.urgency || NATURAL.compare(a.name, b.name) || b.run.row.started - a.run.row.started)

@@ -64,6 +64,7 @@ function fillRow(row, run, {chosen, overlaid, isStale}) {
     row.cells[i + 1].className = className || '';
   });
   row.className = [isOld && 'stale', run.hasTrouble && 'trouble'].filter(Boolean).join(' ');
+  row.cells[2].dataset.trouble = run.hasTrouble && !run.isUnwell ? run.trouble : '';
   row.ariaSelected = run === chosen;
   row.lastChild.firstChild.checked = overlaid.includes(run);
 }

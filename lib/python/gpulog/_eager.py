@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import atexit
 import sys
+import traceback
 from collections.abc import Mapping
 from ctypes import c_int64
 from typing import Any
@@ -99,3 +101,17 @@ def message(level: int, place: tuple[str, int, str], text: str, bare: tuple[Any,
         # Python knows more formats, as in {n:,} and {x!r}, and takes an int where a float is meant.
         return message(level, place, "{}", (text.format(*bare, **named),), named)
     lib.gpulog_site_write(_sessions.host_session().handle, site, data, len(data))
+
+
+@atexit.register
+def _log_uncaught_exception() -> None:
+    """So that the log says why the job has failed."""
+    error = getattr(sys, "last_value", None)
+    if not isinstance(error, Exception) or hasattr(sys, "ps1") or not _sessions.all_sessions():
+        return
+    frames = list(traceback.walk_tb(error.__traceback__))
+    # A test runner sets last_value too, for what it has caught.
+    if frames and frames[0][0].f_globals.get("__name__") in ("__main__", "runpy"):
+        frame, line = frames[-1]
+        text = "".join(traceback.format_exception_only(type(error), error)).strip()
+        message(4, (frame.f_code.co_filename, line, frame.f_code.co_name), text, (), {})

@@ -22,7 +22,7 @@ def read(path: _Path | Iterable[_Path], *, fields: str | Iterable[str] = (), tim
     paths = [path] if isinstance(path, (str, os.PathLike)) else path
     options = [f"--field={name}" for name in ([fields] if isinstance(fields, str) else fields)]
     command = [str(PREFIX / "bin/gpulog"), "export", "--raw", *options, *(["--time"] if time else []), "--"]
-    result = subprocess.run([*command, *map(os.fspath, paths)], capture_output=True, check=False)
+    result = subprocess.run([*command, *paths], capture_output=True, check=False)
     complaint = result.stderr.decode(errors="replace").strip()
     # With lines that it has skipped, it fails and still gives the table of the others.
     if result.returncode != 0 and (result.stdout.count(b"\n") < 2 or result.returncode != 1):

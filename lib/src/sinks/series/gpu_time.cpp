@@ -3,24 +3,45 @@
 #include <algorithm>
 #include <cctype>
 #include <string>
+#include <vector>
 
 namespace gpulog {
 
-KernelClass class_of_kernel(std::string_view name) {
+namespace {
+
+/// In lower case with nothing between its words, and where each of those starts.
+std::pair<std::string, std::vector<std::size_t>> words_of(std::string_view name) {
   std::string letters;
-  for (const char c : name) {
-    if (c != '_') letters += static_cast<char>(std::tolower(static_cast<unsigned char>(c)));
+  std::vector<std::size_t> starts;
+  for (unsigned char before = 0; const char each : name) {
+    const auto c = static_cast<unsigned char>(each);
+    if (std::isalpha(before) == 0 || (std::isupper(c) != 0 && std::islower(before) != 0))
+      starts.push_back(letters.size());
+    if (std::isalnum(c) != 0) letters += static_cast<char>(std::tolower(c));
+    before = c;
   }
-  const auto has = [&letters](std::initializer_list<const char*> words) {
-    return std::ranges::any_of(words, [&letters](const char* word) { return letters.find(word) != std::string::npos; });
+  return {letters, starts};
+}
+
+}  // namespace
+
+KernelClass class_of_kernel(std::string_view name) {
+  const auto words = words_of(name);
+  const auto has = [&words](std::initializer_list<const char*> wanted) {
+    return std::ranges::any_of(words.second, [&](std::size_t start) {
+      const std::string_view rest = std::string_view{words.first}.substr(start);
+      return !rest.starts_with("flashinfer") &&
+             std::ranges::any_of(wanted, [rest](const char* word) { return rest.starts_with(word); });
+    });
   };
   // Inductor names its pointwise kernels and reductions after their neighbours too.
   if (has({"tritonpoi", "tritonred", "tritonper"})) return KernelClass::kOther;
   if (has({"nccl", "nvshmem", "allreduce", "allgather", "reducescatter", "alltoall", "crossdevicereduce"}))
     return KernelClass::kCollective;
-  if (has({"flash", "fmha", "attention", "attn", "sdpa"})) return KernelClass::kAttention;
-  const bool is_product = has({"gemm", "gemv", "nvjet", "xmma", "matmul", "splitkreduce", "tritontem", "fprop", "dgrad",
-                               "wgrad", "convolve", "winograd"});
+  if (has({"flash", "fmha", "attention", "attn", "sdpa", "batchprefill", "batchdecode"}))
+    return KernelClass::kAttention;
+  const bool is_product = has({"gemm", "sgemm", "dgemm", "hgemm", "cgemm", "zgemm", "gemv", "nvjet", "xmma", "matmul",
+                               "splitkreduce", "tritontem", "fprop", "dgrad", "wgrad", "convolve", "winograd"});
   return is_product ? KernelClass::kProduct : KernelClass::kOther;
 }
 
