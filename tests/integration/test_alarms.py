@@ -133,9 +133,10 @@ def test_a_python_job_that_ends_with_an_exception_or_a_status_has_failed(either,
     run_python(either, f"{start}import sys\ngpulog.step()\ngpulog.log(loss=1.0)\n{ending}", status)
     scrape = daemon.settle()
     assert scrape.one("gpulog_producer_exits_total", outcome="failed" if reported else "closed") == 1
-    assert [(line["step"], line["fields"]) for line in daemon.lines(level="error")] == (
-        [(1, {"status": reported})] if reported else []
-    )
+    errors = daemon.lines(level="error")
+    if ending == "1 / 0":
+        assert errors.pop(0)["message"] == "ZeroDivisionError: division by zero"
+    assert [(line["step"], line["fields"]) for line in errors] == ([(1, {"status": reported})] if reported else [])
 
 
 @pytest.mark.parametrize("method", ["fork", "spawn"])

@@ -249,7 +249,9 @@ def test_logs_that_are_numbered_by_rank_keep_their_order(host):
 def test_following_a_set_that_has_copies_repeats_none(host, name, is_there):
     def log_steps(first):
         command = host.producer_command("steps", n=4000, first_step=first)
-        host.tool("run", "--log-file", name, "--log-budget", "1MB", "--", *command).wait()
+        host.tool(
+            "run", "--log-file", name, "--log-budget", "200kB" if name.endswith("zst") else "1MB", "--", *command
+        ).wait()
 
     log_steps(1)
     assert len(rotated_set(host.path / name)) > 1

@@ -22,7 +22,7 @@ def test_a_report_says_what_the_live_page_said_and_loads_nothing(host, page):
     for row, app in zip(page.driver.find_elements("css selector", "#jobs tbody tr"), ["steps", "demo"]):
         row.click()
         assert page.texts("#verdict li") == [finding["text"] for finding in live[app]["findings"]] != []
-    page.expect(lambda: page.plots()["residual"], ("NaN", "12.99 to 61.52; first NaN at step 100"))
+    page.expect(lambda: page.plots()["residual"], ("NaN", "12.99 to 61.52; first NaN at step 100 in demo"))
     assert page.script("return performance.getEntriesByType('resource')") == []
 
 
@@ -104,8 +104,7 @@ def test_the_rank_that_failed_opens_first_and_selected_text_is_never_anothers(ho
     open_report(host, page, write_lines(host.path / "log.jsonl", [check, check, *ends]))
     page.expect("#verdict li", ["step 2: it ended with exit status 1", "step 1: a.cu:1: check failed: c"])
     assert page.texts(page.column("Step")) == ["2", "2"]
-    page.script(
-        "document.querySelector('#jobs tbody tr').focus(); getSelection().selectAllChildren(document.querySelector('#verdict'))"
-    )
+    page.script("document.querySelector('#jobs tbody tr').focus()")
+    page.script("getSelection().selectAllChildren(document.querySelector('#verdict'))")
     page.press("ARROW_DOWN", "ENTER")
     page.expect("#verdict li", ["step 2: it died, without closing its session"])
