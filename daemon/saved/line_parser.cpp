@@ -50,7 +50,12 @@ const LineParser::Known* LineParser::identify(std::string_view json) {
   if (json.size() < kIdentityStart || !json.starts_with(kJsonLineStart)) return nullptr;
   json.remove_prefix(kIdentityStart - kAfterTime.size());
   if (!take_prefix(json, kAfterTime)) return nullptr;
-  if (last_known_ == nullptr || !json.starts_with(last_known_->first)) {
+  const auto fits = [json](const KnownByBytes::value_type* each) {
+    return each != nullptr && json.starts_with(each->first);
+  };
+  if (last_known_ != nullptr && !fits(last_known_) && fits(last_known_->second.next)) {
+    last_known_ = last_known_->second.next;
+  } else if (!fits(last_known_)) {
     const std::size_t end = json.find(kBeforeSeq);
     if (end == std::string_view::npos) return nullptr;
     const std::string_view bytes = json.substr(0, end + kBeforeSeq.size());
@@ -68,6 +73,7 @@ const LineParser::Known* LineParser::identify(std::string_view json) {
       if (result != ObjectReader::Result::kNoContent || !is_alone || known.who.ring.empty()) known.who.level.reset();
       known.passes = filter_.passes(known.who);
     }
+    if (last_known_ != nullptr) last_known_->second.next = &*found;
     last_known_ = &*found;
   }
   return last_known_->second.who.level ? &last_known_->second : nullptr;
@@ -119,6 +125,15 @@ bool LineParser::parse_line(std::string_view json) {
   return finish(text_.view().substr(start), line, unused_);
 }
 
+/// As grep would, for the whole block at once. An escape could hide a needle, and a respacing one that spans a key.
+bool LineParser::has_nothing_wanted(std::string_view block) {
+  const auto is_missing = [block](const std::string& needle) {
+    return needle.find('"') == std::string::npos && block.find(needle) == std::string_view::npos;
+  };
+  return std::ranges::any_of(needles_, is_missing) && block.find('\\') == std::string_view::npos &&
+         identify(block.substr(0, block.find('\n'))) != nullptr;
+}
+
 const LineParser::Result& LineParser::parse(std::string_view block) {
   if (known_.size() > kMostKnown) {
     known_.clear();
@@ -134,11 +149,12 @@ const LineParser::Result& LineParser::parse(std::string_view block) {
   const std::size_t room = (ObjectReader::kGrowth + 1) * block.size();
   if (text_.capacity() < room) text_.reserve(room + room / 4);
 
+  const bool only_counts = has_nothing_wanted(block);
   while (!block.empty()) {
     const std::string_view json = block.substr(0, block.find('\n'));
     block.remove_prefix(std::min(json.size() + 1, block.size()));
     ++result_.line_count;
-    if (!parse_line(json)) result_.bad_numbers.push_back(result_.line_count);
+    if (!only_counts && !parse_line(json)) result_.bad_numbers.push_back(result_.line_count);
   }
   // Last, since adding a field may move them all.
   for (std::size_t i = 0, begin = 0; i < field_ends_.size(); begin = field_ends_[i++])

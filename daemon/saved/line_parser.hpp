@@ -31,9 +31,11 @@ class LineParser {
     Identity who;
     Buffer text;
     bool passes = false;
+    std::pair<const std::string, Known>* next = nullptr;  ///< Which followed it last, as ranks take turns.
   };
   using KnownByBytes = std::map<std::string, Known, std::less<>>;
 
+  bool has_nothing_wanted(std::string_view block);
   /// Returns false if the line is not one of gpulog's.
   bool parse_line(std::string_view json);
   bool parse_whole(std::string_view json);
@@ -48,7 +50,7 @@ class LineParser {
   std::vector<std::string> needles_;
   ObjectReader objects_;
   KnownByBytes known_;
-  const KnownByBytes::value_type* last_known_ = nullptr;
+  KnownByBytes::value_type* last_known_ = nullptr;
   std::array<char, sizeof "2027-01-02T03:" - 1> hour_{};
   std::optional<i64> hour_ns_;
 
