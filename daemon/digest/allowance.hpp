@@ -20,7 +20,7 @@ class Allowance {
     explicit Part(std::shared_ptr<Allowance> whole) : whole_{std::move(whole)} {}
     Part(const Part&) = delete;
     Part& operator=(const Part&) = delete;
-    ~Part() { whole_->used_ -= bytes_; }
+    ~Part() { give_back(bytes_); }
 
     /// Only while less than `share` of the whole is used, so that what matters less leaves room for the rest.
     bool take(u64 bytes, double share) {
@@ -28,6 +28,11 @@ class Allowance {
       whole_->used_ += bytes;
       bytes_ += bytes;
       return true;
+    }
+
+    void give_back(u64 bytes) {
+      whole_->used_ -= bytes;
+      bytes_ -= bytes;
     }
 
    private:

@@ -20,6 +20,12 @@ Claim claim_of(const Digest::Field& field) {
   return field.is_among_first ? Claim{1, 0.95, 1024} : Claim{0.8, 0.6, 1024};
 }
 
+u64 bytes_of(const Digest::Field& field) {
+  constexpr u64 kIndexBytes = 64;
+  return sizeof field + field.group.size() + field.name.size() + kIndexBytes +
+         field.history.most_buckets() * History::kBucketBytes;
+}
+
 constexpr std::size_t kFirstFields = 8;
 constexpr i64 kMarkEveryNs = 2'000'000'000;
 
@@ -38,9 +44,8 @@ Digest::Field* Digest::find_or_add(u64 id, const auto& make) {
   Field field = make();
   const bool is_figure = field.kind == RecordKind::kModelFigures;
   field.is_among_first = field.kind == RecordKind::kLogged && logged_fields_ < kFirstFields;
-  const u64 bytes =
-      sizeof field + field.group.size() + field.name.size() + 64 + History::kFirstBuckets * History::kBucketBytes;
-  if (fields_.size() >= kMostFields - (is_figure ? 1024 : 0) || !memory_.take(bytes, claim_of(field).share_to_begin)) {
+  if (fields_.size() >= kMostFields - (is_figure ? 1024 : 0) ||
+      !memory_.take(bytes_of(field), claim_of(field).share_to_begin)) {
     lacks_fields_ = true;
     return nullptr;
   }
@@ -51,6 +56,18 @@ Digest::Field* Digest::find_or_add(u64 id, const auto& make) {
 bool Digest::may_double(const Field& field, std::size_t buckets) {
   const Claim claim = claim_of(field);
   return buckets < claim.most_buckets && memory_.take(buckets * History::kBucketBytes, claim.share_to_grow);
+}
+
+void Digest::keep_first_fields() {
+  if (std::ranges::all_of(fields_, &Field::is_among_first)) return;
+  lacks_fields_ = true;
+  std::erase_if(fields_, [this](const Field& field) {
+    if (!field.is_among_first) memory_.give_back(bytes_of(field));
+    return !field.is_among_first;
+  });
+  by_id_.clear();
+  pace_ = nullptr;
+  for (Field& field : fields_) by_id_[field.id] = &field;
 }
 
 Digest::Field* Digest::field_of(std::string_view kernel, std::string_view record, RecordKind kind,

@@ -86,6 +86,9 @@ class Digest {
 
   void update(const JobSnapshot& job);
 
+  /// Frees all but its first few fields. Only while no sink holds any.
+  void keep_first_fields();
+
   [[nodiscard]] const About& about() const { return about_; }
   [[nodiscard]] const std::deque<Field>& fields() const { return fields_; }
   [[nodiscard]] const Field* find(u64 id) const { return by_id_.contains(id) ? by_id_.at(id) : nullptr; }

@@ -24,7 +24,8 @@ bool Digests::look_at(const std::string& id, const std::function<bool(u32)>& is_
   return true;
 }
 
-/// Finished runs give way, the healthy and the old first.
+/// Finished runs give way, the healthy and the old first: with most of their plots as soon as a live run could be
+/// refused any, and with their verdicts only when room is short.
 void Digests::User::make_room() {
   std::vector<std::shared_ptr<Entry>> finished;
   for (const auto& [id, entry] : runs) {
@@ -32,6 +33,11 @@ void Digests::User::make_room() {
   }
   std::ranges::sort(finished, std::greater{},
                     [](const auto& each) { return std::pair{each->had_trouble, *each->finished}; });
+  for (const auto& entry : finished | std::views::reverse) {
+    if (allowance->used_share() < 0.35) break;
+    const std::scoped_lock lock{entry->digest.mutex};
+    entry->digest.keep_first_fields();
+  }
   for (; finished.size() > kMostFinishedPerUser || (!finished.empty() && allowance->used_share() > 0.8);
        finished.pop_back())
     runs.erase(finished.back()->digest.about().id);
@@ -81,6 +87,7 @@ bool Digests::expire(Clock::duration age) {
       if (is_old) expired.push_back(run.second);
       return is_old;
     });
+    user.make_room();
   }
   std::erase_if(users_, [](const auto& user) { return user.second.runs.empty(); });
   return !expired.empty();

@@ -38,6 +38,7 @@ class History {
   /// The least and the greatest of the finite values. The wrong way round if there are none.
   [[nodiscard]] std::pair<double, double> extremes() const;
 
+  [[nodiscard]] std::size_t most_buckets() const { return most_buckets_; }
   [[nodiscard]] u64 count() const { return count_; }
   [[nodiscard]] Point first() const { return first_; }
   [[nodiscard]] Point last() const { return last_; }

@@ -56,7 +56,8 @@ bool LineReader::take_lines(Buffer& lines, bool is_final) {
   while ((end = buffer_.view().substr(searched_).rfind('\n') + 1) == 0) {
     searched_ = buffer_.size();
     if (fill() != 0) continue;
-    if (is_final && unpacker_ && !unpacker_->is_whole()) throw std::runtime_error{"the compressed data is cut short"};
+    if (is_final && unpacker_ && !unpacker_->is_whole())
+      throw std::runtime_error{"the compressed data is cut short or damaged"};
     if (!is_final || buffer_.size() == 0) return false;
     buffer_.append('\n');
   }

@@ -19,7 +19,8 @@ class Unpacker {
   Unpacker& operator=(const Unpacker&) = delete;
   virtual ~Unpacker() = default;
 
-  /// Takes from the front of `packed`, and returns how much of `text` it has filled. Throws if the data is damaged.
+  /// Takes from the front of `packed`, and returns how much of `text` it has filled. If the data is damaged, it gives
+  /// what came before, and the next call throws.
   virtual std::size_t unpack(std::string_view& packed, std::span<char> text) = 0;
 
   /// Whether the stream may end here.

@@ -26,10 +26,12 @@ RecordKind record_kind(std::string_view kernel, const auto& fields) {
   const auto has = [&fields](std::string_view name) {
     return std::ranges::any_of(fields, [name](const auto& field) { return field.name == name; });
   };
-  if (fields.size() < 4 || kernel == "python" || !has("nan") || !has("inf")) return RecordKind::kLogged;
-  if (kernel == "activation" || kernel == "eval" || kernel == "gradient" || kernel == "weight")
-    return RecordKind::kModelFigures;
-  return kernel == "tripwire" ? RecordKind::kTripwire : RecordKind::kTensor;
+  if (kernel == "python" || !has("nan") || !has("inf")) return RecordKind::kLogged;
+  if (kernel == "tripwire") return RecordKind::kTripwire;
+  // A tensor with no finite value has those two alone.
+  if (fields.size() != 2 && !(has("min") && has("max") && has("mean") && has("l2"))) return RecordKind::kLogged;
+  const bool is_models = kernel == "activation" || kernel == "eval" || kernel == "gradient" || kernel == "weight";
+  return is_models ? RecordKind::kModelFigures : RecordKind::kTensor;
 }
 
 }  // namespace gpulog

@@ -53,7 +53,8 @@ std::vector<NamedSet> sets_among(const std::vector<std::string>& names) {
   for (const std::string& name : names) named.insert(key_of(name));
   std::set<fs::path> named_logs;
   for (const std::string& name : names) {
-    if (const LogName parts = placed_name(name, named); parts.age == 0) named_logs.insert(key_of(parts.log));
+    if (const LogName parts = placed_name(name, named); parts.age == 0 || !fs::exists(parts.log))
+      named_logs.insert(key_of(parts.log));
   }
   for (const std::string& name : names) {
     const LogName parts = placed_name(name, named);
@@ -80,12 +81,13 @@ std::vector<SavedFile> open_set(const NamedSet& set, bool may_be_missing) {
     for (const RotatedCopy& copy : copies | std::views::reverse) by_age[copy.age] = copy.path;
     std::vector<SavedFile> files;
     std::optional<std::system_error> failure;
+    std::string newest_line;  // The first of the newest copy that has any.
     for (const auto& [age, path] : by_age | std::views::reverse) {
       Fd fd = open_to_read(path);
       if (!fd && (errno != ENOENT || age != 0 || !may_be_missing))
         failure.emplace(errno, std::generic_category(), fmt::format("cannot open \"{}\"", path));
-      SavedFile file = fd ? SavedFile{path, std::move(fd)}
-                          : SavedFile::awaited(path, files.empty() ? "" : files.back().first_line());
+      SavedFile file = fd ? SavedFile{path, std::move(fd)} : SavedFile::awaited(path, newest_line);
+      if (!file.first_line().empty()) newest_line = file.first_line();
       file.is_written = age == 0;
       file.log = log.empty() ? set.log : log;
       files.push_back(std::move(file));

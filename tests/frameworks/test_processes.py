@@ -5,8 +5,8 @@ from pathlib import Path
 
 import pytest
 
-from support.processes import ROOT
-from support.python import run_python
+from support.processes import BIN, ROOT, verdict_of
+from support.python import run_python, start_python
 
 pytest.importorskip("torch")
 
@@ -55,3 +55,21 @@ def test_torchrun_ranks_and_their_loader_workers(either):
     lines, _ = daemon.account(10)
     assert [sum(line["rank"] == rank for line in lines) for rank in (0, 1)] == [5, 5]
     assert daemon.scrape().total("gpulog_producer_exits_total", outcome="died") == 0
+
+
+def test_a_model_that_is_nan_from_the_start_gets_a_short_verdict(host):
+    script = """
+        import torch, gpulog.torch
+        model = torch.nn.Sequential(*(torch.nn.Linear(4, 4) for _ in range(30)))
+        model[2].weight.data.fill_(float("nan"))
+        gpulog.torch.watch(model, every=1)
+        for _ in range(3):
+            gpulog.step()
+            loss = model(torch.ones(4)).sum()
+            loss.backward()
+            gpulog.log(loss=loss)
+    """
+    run = start_python(host, script, under=[BIN / "gpulog", "run", "--"]).wait()
+    _, _, blame, first_nan, loss, _ = verdict_of(run)
+    assert blame.startswith("step 1: first NaN in 2 (forward)") and first_nan == "step 1: first NaN in python/log loss"
+    assert loss == "python/log loss  last NaN, first NaN" and len(run.err.splitlines()) < 20

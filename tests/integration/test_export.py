@@ -9,6 +9,8 @@ from support.lines import line_at, step_line, write_lines
 from support.processes import ROOT
 from support.python import needs, run_python
 
+FIGURES = {"nan": 0, "inf": 0, "min": 0.5, "max": 2.0, "mean": 1.0, "l2": 2.5}
+
 
 def export(host, lines, *arguments):
     return host.tool("export", *arguments, write_lines(host.path / "log.jsonl", lines)).wait()
@@ -73,14 +75,14 @@ def test_names_and_strings_stay_text_in_a_spreadsheet(host):
 
 
 def test_messages_and_a_models_figures_are_there_when_they_are_named(host):
-    figures = {"nan": 0, "inf": 0, "min": 0.5, "l2": 2.5}
+    figures = FIGURES
     lines = [
         line_at(1, at="a.py:1", function="f", message="m", fields={"epoch": 1}, seq=0),
         step_line(1, {"loss": 0.5}, seq=1),
         step_line(1, figures, kernel="gradient", record="layer.0", seq=2),
     ]
     plain = export(host, lines)
-    assert plain.out == "step,loss\n1,0.5\n" and "4 figures are left out" in plain.err
+    assert plain.out == "step,loss\n1,0.5\n" and "6 figures are left out" in plain.err
     assert export(host, lines, "--field", "epoch", "--field", "gradient/*/l2").out == "step,epoch,l2\n1,1,2.5\n"
 
 
@@ -115,6 +117,6 @@ def test_what_comes_before_damage_and_the_other_files_are_kept(host):
 
 
 def test_a_shipper_may_sort_keys_and_hold_numbers_as_doubles(host):
-    figures = step_line(1, {"nan": 0, "inf": 0, "min": 0.5, "l2": 2.5}, kernel="gradient", seq=2)
+    figures = step_line(1, FIGURES, kernel="gradient", seq=2)
     lines = [step_line(1, {"loss": 0.5}) | {"step": 1.0, "seq": 1.0}, figures]
     assert export(host, json.loads(json.dumps(lines, sort_keys=True))).out == "step,loss\n1,0.5\n"

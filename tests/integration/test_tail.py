@@ -263,3 +263,14 @@ def test_following_a_set_that_has_copies_repeats_none(host, name, is_there):
     log_steps(5001)
     eventually(lambda: tail.out.endswith("\n") and '"step":9000,' in tail.out)
     assert steps_in(tail) == before + list(range(5001, 9001))
+
+
+@pytest.mark.parametrize(("packer", "at_least"), [("gzip", 3000), ("zstd", 2000)])
+def test_damage_at_the_end_of_a_compressed_file_costs_at_most_its_last_block(host, packer, at_least):
+    whole = write_lines(host.path / "whole", [step_line(step, {"x": step}) for step in range(1, 3001)])
+    packed = bytearray(subprocess.check_output([packer, "-c", whole]))
+    packed[-2 if packer == "zstd" else -6] ^= 0xFF
+    (host.path / "spoilt").write_bytes(packed)
+    tail = host.tool("tail", "--json", "spoilt").wait(1)
+    steps = steps_in(tail)
+    assert "skipping the rest" in tail.err and len(steps) >= at_least and steps == list(range(1, len(steps) + 1))

@@ -38,6 +38,10 @@ TEST(Digest, AModelsFiguresLeaveRoomForWhatTheProgramLogsAndAllIsGivenBack) {
     EXPECT_TRUE(digest.lacks_fields());
     EXPECT_GT(loss->history.points().size(), 1000U);
     EXPECT_LT(allowance->used_share(), 1);
+    digest.keep_first_fields();
+    ASSERT_EQ(digest.fields().size(), 1U);
+    EXPECT_EQ(digest.find(digest.fields().front().id)->history.last().y, 100'000);
+    EXPECT_LT(allowance->used_share(), 0.05);
   }
   EXPECT_EQ(allowance->used_share(), 0);
 }
@@ -53,6 +57,17 @@ TEST(Digest, AWideRunLeavesTheNextRoomForItsFirstFields) {
     }
     EXPECT_EQ(run.fields().front().history.points().size(), 300U);
   }
+}
+
+TEST(Digest, ARecordThatCountsNaNsItselfIsStillChecked) {
+  Digest digest{{}, std::make_shared<Allowance>(1 << 20)};
+  LineParser parser;
+  digest.add_line(
+      parser
+          .parse(
+              R"({"level":"info","step":3,"kernel":"k","record":"r","fields":{"nan":0,"inf":0,"lr":1,"loss":"NaN"}})")
+          .lines.at(0));
+  EXPECT_EQ(digest.findings().at(0).sentence(false), "step 3: first NaN in k/r loss");
 }
 
 TEST(Digest, ASlowStepHasItsRateUntilStepsStop) {

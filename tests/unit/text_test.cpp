@@ -152,6 +152,7 @@ TEST(Text, PyTorchsGeneralKernelsGoByTheirOperations) {
 }
 
 TEST(Text, KernelNamesAreReadableAndCapped) {
+  EXPECT_EQ(readable_name("at::native::plain_elementwise_kernel(float*, int)"), "plain_elementwise_kernel");
   EXPECT_EQ(readable_name("_ZN12_GLOBAL__N_14gemmIfLi128EEEvPT_"), "gemm<float, 128>");
   EXPECT_EQ(readable_name("triton_poi_fused_0"), "triton_poi_fused_0");
   KernelNames names;

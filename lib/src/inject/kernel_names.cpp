@@ -46,7 +46,7 @@ bool is_plumbing(std::string_view word) {
 /// first, with their types. Empty for any other kernel.
 std::string operation_first(const std::string& signature) {
   constexpr std::size_t kMostWords = 4;
-  const std::string kernel = signature.substr(0, signature.find('<'));
+  const std::string kernel = signature.substr(0, signature.find_first_of("<("));
   if (kernel.find("elementwise_kernel") == std::string::npos && kernel != "reduce_kernel" &&
       kernel != "multi_tensor_apply_kernel")
     return "";
