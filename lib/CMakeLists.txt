@@ -64,7 +64,12 @@ add_library(gpulog_core STATIC
 gpulog_configure(gpulog_core)
 target_include_directories(gpulog_core PUBLIC include src)
 target_compile_definitions(gpulog_core PUBLIC GPULOG_VERSION="${GPULOG_VERSION}")
-target_link_libraries(gpulog_core PUBLIC fmt::fmt-header-only Threads::Threads ${CMAKE_DL_LIBS} PRIVATE ZLIB::ZLIB)
+# What is shipped needs no libfmt. A sanitizer's build is not shipped, and many of its files compile twice as fast with it.
+set(fmt_target fmt::fmt-header-only)
+if(GPULOG_SANITIZE)
+  set(fmt_target fmt::fmt)
+endif()
+target_link_libraries(gpulog_core PUBLIC ${fmt_target} Threads::Threads ${CMAKE_DL_LIBS} PRIVATE ZLIB::ZLIB)
 
 add_library(gpulog SHARED
   src/producer/api/c_api.cpp
